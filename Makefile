@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := events actors replay scenarios
+
+.PHONY: demo test lint tree bench clean
+
+demo: .venv/installed
+	$(BIN)/headtail demo
+
+test: .venv/installed-test
+	$(BIN)/pytest
+
+lint: .venv/installed-test .venv/installed-lint tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy build/tree/headtail
+	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+# mypy and import-linter see one package only where the five folders are nested as they are installed.
+tree:
+	rm -rf build/tree && mkdir -p build/tree/headtail
+	for path in headtail/* $(FOLDERS); do ln -s "$$PWD/$$path" build/tree/headtail/; done
+
+bench: .venv/installed-test
+	$(BIN)/python benchmarks/all.py
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@

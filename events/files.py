@@ -1,0 +1,46 @@
+"""Output files: written whole or not at all, and never over an input."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from headtail.events.errors import InputError
+
+
+@contextlib.contextmanager
+def whole_file(path: os.PathLike[str] | str, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
+    """A file that takes the name `path` only once the block has ended well."""
+    path = Path(path)
+    try:
+        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+            raise InputError("this is one of the inputs, and would be lost", "Choose another output", path)
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+            with path.open("wb") as file:
+                yield file
+        else:
+            with _replacing(path.resolve()) as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        remedy = "Check that its folder exists, can be written to and has room"
+        raise InputError(f"cannot be written: {error.strerror or error}", remedy, path) from error
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    # Hidden, so that one left by `kill -9` is passed over when its folder is read.
+    partial = path.with_name(f".{path.name[:48]}.{os.urandom(4).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,167 @@
+"""The log: a header, checksummed chunks of rows, and an end record. docs/log-format.md defines every byte."""
+
+import enum
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from typing import IO
+
+from headtail.events.errors import CorruptLogError, InputError
+from headtail.events.messages import Message
+from headtail.events.rows import RowDecoder, RowEncoder
+from headtail.events.zstd import zstd
+
+MAGIC = b"\x89HTL\r\n\x1a\n"
+VERSION = 1
+CHUNK_MESSAGES = 4096
+MAX_CHUNK_BYTES = 64 << 20
+
+_HEADER = struct.Struct("<8sI")  # magic, version
+_FRAME = struct.Struct("<IQ")  # payload length, number of the first message
+_CRC_BYTES = 4
+
+
+class LogState(enum.StrEnum):
+    COMPLETE = "complete"
+    TORN = "torn"
+    CORRUPT = "corrupt"
+
+
+def looks_like_log(start: bytes) -> bool:
+    """Also true of a log whose magic has one damaged byte, so that it is reported and not passed over."""
+    return len(start) >= len(MAGIC) and sum(a != b for a, b in zip(start, MAGIC, strict=False)) <= 1
+
+
+class LogWriter:
+    """Appends messages to an open file. Until `close`, the file reads as torn."""
+
+    def __init__(self, file: IO[bytes], chunk_messages: int = CHUNK_MESSAGES) -> None:
+        self._file = file
+        self._chunk_messages = chunk_messages
+        self._encoder = RowEncoder()
+        self._waiting: list[Message] = []
+        self._written = 0
+        file.write(_sealed(_HEADER.pack(MAGIC, VERSION)))
+
+    def append(self, messages: Iterable[Message]) -> None:
+        waiting, size = self._waiting, self._chunk_messages
+        waiting += messages
+        whole = len(waiting) - len(waiting) % size
+        for start in range(0, whole, size):
+            self._write_chunk(waiting[start : start + size])
+        del waiting[:whole]
+
+    def flush(self) -> None:
+        """Ends the chunk early and hands it to the operating system."""
+        if self._waiting:
+            self._write_chunk(self._waiting)
+            self._waiting = []
+        self._file.flush()
+
+    def close(self) -> None:
+        """Writes the end record. The file stays open: it is the caller's."""
+        self.flush()
+        self._file.write(_sealed(_FRAME.pack(0, self._written)))
+        self._file.flush()
+
+    def _write_chunk(self, messages: list[Message]) -> None:
+        try:
+            rows = self._encoder.encode(messages)
+        except OverflowError:
+            raise InputError("a time or a count does not fit in 64 bits", "Check the input's units") from None
+        if len(rows) > MAX_CHUNK_BYTES:
+            raise InputError(
+                f"{len(messages)} messages take over {MAX_CHUNK_BYTES >> 20} MiB", "Shorten their names"
+            )
+        payload = zstd.compress(rows, level=1)
+        frame = _FRAME.pack(len(payload), self._written)
+        self._file.write(_sealed(frame) + payload + _crc(frame + payload))
+        self._written += len(messages)
+
+
+class LogReader:
+    """Yields a log's messages chunk by chunk. `state` and `count` tell how far it got."""
+
+    def __init__(self, file: IO[bytes], path: PathLike[str] | str | None = None) -> None:
+        self._file, self._path = file, path
+        self._offset = 0
+        self.state = LogState.TORN
+        self.count = 0
+
+    def __iter__(self) -> Iterator[list[Message]]:
+        if not self._read_header():
+            return
+        decoder = RowDecoder()
+        while frame := self._read_sealed(_FRAME.size, "a chunk's header"):
+            length, first = _FRAME.unpack(frame)
+            if first != self.count:
+                raise self._corrupt(f"message {self.count} should come next, not message {first}")
+            if length > MAX_CHUNK_BYTES:
+                raise self._corrupt(f"a chunk is over the limit of {MAX_CHUNK_BYTES >> 20} MiB")
+            if length == 0:
+                self._offset += _FRAME.size + _CRC_BYTES
+                if self._file.read(1):
+                    raise self._corrupt("bytes follow the end record")
+                self.state = LogState.COMPLETE
+                return
+            payload = self._read_sealed(length, "a chunk", frame)
+            if not payload:
+                return
+            messages = self._decode(decoder, payload)
+            self._offset += _FRAME.size + length + 2 * _CRC_BYTES
+            self.count += len(messages)
+            yield messages
+
+    def _read_header(self) -> bool:
+        header = self._file.read(_HEADER.size + _CRC_BYTES)
+        if not (looks_like_log(header) or MAGIC.startswith(header)):
+            raise InputError(
+                "this is not a headtail log", "`headtail import` makes one from other formats", self._path
+            )
+        if len(header) < _HEADER.size + _CRC_BYTES:
+            return False
+        magic, version = _HEADER.unpack_from(header)
+        if magic != MAGIC or header != _sealed(header[: _HEADER.size]):
+            raise self._corrupt("the checksum of the header fails")
+        if version != VERSION:
+            raise InputError(
+                f"the log has format {version}; this release reads {VERSION}", "Upgrade headtail", self._path
+            )
+        self._offset = len(header)
+        return True
+
+    def _read_sealed(self, length: int, what: str, covered: bytes = b"") -> bytes:
+        """`length` bytes whose checksum holds, or none where the file ends first."""
+        body, checksum = self._file.read(length), self._file.read(_CRC_BYTES)
+        if len(body) < length or len(checksum) < _CRC_BYTES:
+            return b""
+        if checksum != _crc(covered + body):
+            raise self._corrupt(f"the checksum of {what} fails")
+        return body
+
+    def _decode(self, decoder: RowDecoder, payload: bytes) -> list[Message]:
+        try:
+            unpacker = zstd.ZstdDecompressor()
+            rows = unpacker.decompress(payload, max_length=MAX_CHUNK_BYTES + 1)
+            if not unpacker.eof:
+                raise ValueError(f"it is cut short or unpacks to over {MAX_CHUNK_BYTES >> 20} MiB")
+            return decoder.decode(rows)
+        except (ValueError, zstd.ZstdError) as error:
+            raise self._corrupt(f"a chunk cannot be decoded ({error})") from error
+        except InputError as error:
+            error.path = self._path
+            raise
+
+    def _corrupt(self, cause: str) -> CorruptLogError:
+        self.state = LogState.CORRUPT
+        remedy = f"Copy it again; its first {self._offset} bytes hold {self.count:,} sound messages"
+        return CorruptLogError(f"the log is corrupt: {cause}", remedy, self._path, f"offset {self._offset}")
+
+
+def _crc(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_CRC_BYTES, "little")
+
+
+def _sealed(data: bytes) -> bytes:
+    return data + _crc(data)

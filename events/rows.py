@@ -1,0 +1,131 @@
+"""Messages as rows of integers, and back. docs/log-format.md defines the result.
+
+A row is the number of its kind, then its fields. An integer field stands as it is; any other is the number of
+an entry in the table of names. Kinds and names are defined by the first chunk that uses them.
+
+Each kind gets a small generated function per direction, as attrs generates `__init__`: a loop over fields
+would cost more than all the actors' work. Only the names of our own classes' fields enter that code.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+import attrs
+import msgpack
+import msgspec
+
+from headtail.events.errors import InputError
+from headtail.events.messages import Message
+from headtail.events.tables import LazyTable
+from headtail.events.values import Value
+from headtail.events.vocabulary import kinds
+
+Row = tuple[int | None, ...]
+_Payload = tuple[list[tuple[str, list[str]]], list[Any], list[Row]]
+_unpack = msgspec.msgpack.Decoder(_Payload).decode  # checks the shape and every integer as it reads
+
+
+class RowEncoder:
+    def __init__(self) -> None:
+        self._pack = msgpack.Packer(unicode_errors="backslashreplace").pack
+        self._new_kinds: list[tuple[str, list[str]]] = []
+        self._new_names: list[object] = []
+        self._name_count = 0
+        self._numbers: LazyTable[Any, LazyTable[Any, int]] = LazyTable(lambda _: LazyTable(self._define_name))
+        self._row_of: LazyTable[type, Callable[[Any], Row]] = LazyTable(self._define_kind)
+
+    def encode(self, messages: Iterable[Message]) -> bytes:
+        row_of = self._row_of
+        rows = [row_of[type(message)](message) for message in messages]
+        payload: bytes = self._pack((self._new_kinds, self._new_names, rows))
+        self._new_kinds, self._new_names = [], []
+        return payload
+
+    def _define_name(self, name: object) -> int:
+        self._new_names.append(self._row_of[type(name)](name) if isinstance(name, Value) else name)
+        self._name_count += 1
+        return self._name_count - 1
+
+    def _define_kind(self, kind: type) -> Callable[[Any], Row]:
+        fields = attrs.fields(kind)
+        self._new_kinds.append((kind.__name__, [field.name for field in fields]))
+        cells = (f"m.{f.name}" if _is_integer(f.type) else f"{f.name}_table[m.{f.name}]" for f in fields)
+        tables = {f"{field.name}_table": self._numbers[field.type] for field in fields}
+        return _function(f"def convert(m): return ({len(self._row_of)}, {', '.join(cells)})", tables)
+
+
+class RowDecoder:
+    def __init__(self) -> None:
+        self._names: list[Any] = []
+        self._builders: list[Callable[[Row], Any]] = []
+        self._message_builders: dict[int | None, Callable[[Row], Message]] = {}
+        self._typed_names: LazyTable[Any, LazyTable[int, Any]] = LazyTable(
+            lambda hint: LazyTable(functools.partial(self._typed_name, hint))
+        )
+
+    def decode(self, payload: bytes) -> list[Message]:
+        """Raises ValueError where the payload is not what the format says."""
+        try:
+            new_kinds, new_names, rows = _unpack(payload)
+            self._names += new_names
+            for name, fields in new_kinds:
+                self._learn_kind(name, fields)
+            builders = self._message_builders
+            return [builders[row[0]](row) for row in rows]
+        except (msgspec.DecodeError, LookupError, TypeError, RecursionError) as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    def _typed_name(self, hint: Any, number: int) -> Any:
+        entry = self._names[number]
+        options = get_args(hint) or (hint,)
+        if entry is not None and isinstance(options[0], type) and issubclass(options[0], Value):
+            row = msgspec.convert(entry, tuple[Any, ...])
+            value = self._builders[row[0]](row)
+            if not isinstance(value, options[0]):
+                raise TypeError(f"name {number} is no {options[0].__name__}")
+            return value
+        return msgspec.convert(entry, hint)
+
+    def _learn_kind(self, name: str, written: list[str]) -> None:
+        kind = kinds().get(name)
+        fields = attrs.fields_dict(kind) if kind else {}
+        if kind is None or not fields.keys() >= set(written):
+            unknown = "".join(f".{field}" for field in written if kind and field not in fields)
+            raise InputError(
+                f"the log holds '{name}{unknown}', which this release does not know", "Upgrade headtail"
+            )
+
+        scope: dict[str, Any] = {"kind": kind, "new": object.__new__}
+        cells = {}
+        for key, field in fields.items():
+            if key not in written:
+                if field.default is attrs.NOTHING:
+                    raise ValueError(f"{name} lacks {key}")
+                scope[f"{key}_default"], cells[key] = field.default, f"{key}_default"
+            elif _is_integer(field.type):
+                cells[key] = f"+{key}_cell" if field.type is int else f"{key}_cell"  # `+` refuses nil
+            else:
+                scope[f"{key}_table"], cells[key] = self._typed_names[field.type], f"{key}_table[{key}_cell]"
+
+        lines = ["def convert(row):", f"_, {', '.join(f'{key}_cell' for key in written)} = row"]
+        if issubclass(kind, Value):
+            lines.append(f"return kind({', '.join(cells.values())})")
+        else:
+            lines += ["m = new(kind)", *(f"m.{key} = {cell}" for key, cell in cells.items()), "return m"]
+        self._builders.append(_function("\n    ".join(lines), scope))
+        if issubclass(kind, Message):
+            self._message_builders[len(self._builders) - 1] = self._builders[-1]
+
+
+def _is_integer(hint: Any) -> bool:
+    return bool(hint is int or hint == int | None)
+
+
+_compile = functools.lru_cache(maxsize=512)(compile)
+
+
+def _function(source: str, scope: dict[str, Any]) -> Callable[[Any], Any]:
+    exec(_compile(source, "<row codec>", "exec"), scope)
+    convert: Callable[[Any], Any] = scope["convert"]
+    return convert

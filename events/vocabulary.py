@@ -1,0 +1,29 @@
+"""Every kind of message and value, by the name that logs know it by."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Iterator
+
+import attrs
+
+from headtail import events
+from headtail.events.messages import Message
+from headtail.events.values import Value
+
+
+@functools.cache
+def kinds() -> dict[str, type]:
+    """Defining a class anywhere in this folder is all that it takes to add one."""
+    for module in pkgutil.iter_modules(events.__path__, f"{events.__name__}."):
+        importlib.import_module(module.name)
+    return {kind.__name__: kind for base in (Message, Value) for kind in _descendants(base)}
+
+
+def _descendants(base: type) -> Iterator[type]:
+    kind: type
+    for kind in base.__subclasses__():
+        # attrs replaces a class to give it slots, and the discarded one lingers among the subclasses.
+        if attrs.has(kind) and "__attrs_attrs__" in vars(kind):
+            yield kind
+            yield from _descendants(kind)

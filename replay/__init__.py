@@ -1,0 +1,1 @@
+"""Readers of recorded runs, and every answer that replaying one gives."""

@@ -1,0 +1,1 @@
+"""Ways to drive the simulator: scenario files, rigs and seed exploration."""
