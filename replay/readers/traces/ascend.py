@@ -1,0 +1,44 @@
+"""What Ascend's timelines, databases and kernel tables have in common."""
+
+import functools
+import re
+
+from headtail.events.values import GroupId, Label, SpanKind, Work, WorkKind
+from headtail.replay.readers.traces.naming import collective_call, payload_bytes
+
+COLLECTIVE_PARTS = ("AivKernel", "AicpuKernel")  # how the names of tasks end that a collective already covers
+COPIES = ("MEMCPY", "MEMSET")
+
+# `hcom_allReduce__586_2_1`: the call, the end of its group's hash, and counters that make each name unique
+_COLLECTIVE = re.compile(r"(.+?)__([0-9]+)(?:_[0-9]+){1,2}")
+
+
+def collective_work(name: str, count: int | None = None, dtype: str = "") -> Work:
+    parts = _COLLECTIVE.fullmatch(name)
+    return _collective_work(parts[1] if parts else name, parts[2] if parts else "", count, dtype)
+
+
+@functools.lru_cache(maxsize=4096)
+def _collective_work(name: str, group: str, count: int | None, dtype: str) -> Work:
+    call, size_bytes = collective_call(name.rpartition("/")[2]), payload_bytes(count, dtype)
+    return Work(name, WorkKind.COMM, GroupId(group), call, dtype=dtype, size_bytes=size_bytes)
+
+
+def collective_stream(work: Work) -> str:
+    """A collective is spread over many streams, so each group gets one of its own."""
+    return f"comm {work.group.name if work.group else ''}".strip()
+
+
+def compute_work(name: str, inputs: str = "", outputs: str = "") -> Work:
+    return Work(name, inputs=_shapes(inputs), outputs=_shapes(outputs))
+
+
+def call_label(name: str) -> Label:
+    return Label(name.removeprefix("AscendCL@"), SpanKind.API)
+
+
+def _shapes(text: str) -> tuple[tuple[int, ...], ...]:
+    """From `"32,3;3"`."""
+    if not re.search("[0-9]", text):
+        return ()
+    return tuple(tuple(map(int, re.findall("-?[0-9]{1,18}", shape))) for shape in text.split(";"))

@@ -1,0 +1,136 @@
+"""Ascend's kernel tables: `kernel_details.csv` of torch_npu and `op_summary_*.csv` of msprof."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from operator import itemgetter
+
+from headtail.events.errors import InputError
+from headtail.events.tables import LazyTable
+from headtail.events.values import Work
+from headtail.replay.readers.inputs import InputFile, ReadOptions
+from headtail.replay.readers.traces import ascend
+from headtail.replay.readers.traces.numbers import interval, whole
+from headtail.replay.readers.traces.timeline import NO_TIME, Op, Timeline, Track
+
+# Each column by its names, in lower case and without spaces. The first four are needed.
+_COLUMNS = (
+    ("name", "opname"),
+    ("starttime(us)", "taskstarttime(us)"),
+    ("duration(us)", "taskduration(us)"),
+    ("acceleratorcore", "tasktype"),
+    ("streamid",),
+    ("deviceid",),
+    ("inputshapes",),
+    ("outputshapes",),
+)
+_TABLE_NAME = re.compile(r"kernel_details\.csv|op_summary[_0-9]*(slice[_0-9]*)?\.csv", re.IGNORECASE)
+_ROUNDED = re.compile(r"[0-9](\.[0-9]{1,13})?[eE]\+?1[0-9]")
+_EXPORT_AGAIN = "Use the file as the profiler wrote it"
+
+
+def claims(file: InputFile) -> bool:
+    return bool(_TABLE_NAME.fullmatch(file.name) or _delimiter(file))
+
+
+def ranks(file: InputFile) -> list[int]:
+    return []
+
+
+def read(files: list[InputFile], options: ReadOptions) -> Timeline:
+    timeline = Timeline()
+    streams = LazyTable[tuple[str, str], Track](
+        lambda key: timeline.stream("main" if key[0] in ("", "N/A") else key[0], whole(key[1]) or 0)
+    )
+    works = LazyTable[tuple[str, str, str], Work](lambda key: ascend.compute_work(*key))
+    for file in files:
+        for name, start, length, core, stream, device, inputs, outputs in _rows(file, timeline, options):
+            if name.endswith(ascend.COLLECTIVE_PARTS):
+                continue
+            if not (times := interval(_number(start), _number(length))):
+                timeline.warnings[NO_TIME] += 1
+                continue
+            if core.upper() in ("HCCL", "COMMUNICATION"):
+                work = ascend.collective_work(name)
+                stream = ascend.collective_stream(work)
+            else:
+                work = works[name, inputs, outputs]
+            timeline.ops.append(Op(*times, streams[stream, device], work))
+    if len(timeline.ops) > 8 and all(op.start >= 10**18 and op.start % 10_000 == 0 for op in timeline.ops):
+        timeline.remarks.append(
+            "every start time is a multiple of 10 µs: a spreadsheet seems to have rounded them"
+        )
+    return timeline
+
+
+def _rows(file: InputFile, timeline: Timeline, options: ReadOptions) -> Iterator[list[str]]:
+    """The cells of `_COLUMNS`, empty where the table lacks one."""
+    if not (delimiter := _delimiter(file)):
+        cause = "the table lacks a column for the name, the start, the duration or the core of a kernel"
+        raise InputError(cause if file.start.strip() else "the table is truncated", _EXPORT_AGAIN, file.path)
+    with file.open() as opened:
+        lines = _Lines(io.TextIOWrapper(opened, "utf-8-sig", "replace", newline=""))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        try:
+            header = next(row for row in reader if _positions(row))
+            pick = itemgetter(*_positions(header))
+            for row in reader:
+                if not any(map(str.strip, row)):
+                    continue
+                if len(row) < len(header) and not lines.last.endswith(("\n", "\r")):
+                    raise EOFError
+                row += [""] * (len(header) - len(row)) + [""]
+                cells = list(map(str.strip, pick(row)))
+                if delimiter != ",":
+                    cells[1:3] = (cell.replace(",", ".") for cell in cells[1:3])
+                if _ROUNDED.fullmatch(cells[1]):
+                    cause = f"a spreadsheet has rounded the start times, as in {cells[1]}"
+                    raise InputError(cause, _EXPORT_AGAIN, file.path, f"line {reader.line_num}")
+                yield cells
+        except csv.Error as error:
+            raise InputError(
+                f"not a valid table: {error}", _EXPORT_AGAIN, file.path, f"line {reader.line_num}"
+            ) from None
+        except EOFError:
+            if not options.salvage:
+                remedy = "Copy it again, or pass --salvage to read the rows before the cut"
+                raise InputError(
+                    "the table is truncated", remedy, file.path, f"line {reader.line_num}"
+                ) from None
+            timeline.cut = True
+
+
+class _Lines:
+    """Remembers the latest line: a short row is a cut only if no line break follows it."""
+
+    def __init__(self, lines: Iterator[str]) -> None:
+        self._lines = lines
+        self.last = ""
+
+    def __iter__(self) -> Iterator[str]:
+        for line in self._lines:
+            self.last = line
+            yield line
+
+
+def _delimiter(file: InputFile) -> str:
+    """Empty if the file is no kernel table. Spreadsheets in much of the world save with semicolons."""
+    lines = file.start[:8192].decode("utf-8-sig", "replace").splitlines()[:8]
+    headers = (line for line in lines if "(us)" in line.lower())
+    return next((mark for line in headers for mark in ",;\t" if _positions(line.split(mark))), "")
+
+
+def _positions(header: list[str]) -> list[int]:
+    """Where each of `_COLUMNS` is, or -1. Empty if this is not the header of a kernel table."""
+    names = [re.sub(r'[\s_"]', "", cell.lower()) for cell in header]
+    found = [next((names.index(name) for name in column if name in names), -1) for column in _COLUMNS]
+    return found if min(found[:4]) >= 0 else []
+
+
+def _number(cell: str) -> Decimal | None:
+    try:
+        return Decimal(cell.replace(",", ""))
+    except ArithmeticError:
+        return None

@@ -1,0 +1,209 @@
+"""The SQLite databases of torch_npu and msprof. Their tables and columns vary with version and level."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headtail.events.errors import InputError
+from headtail.events.tables import LazyTable
+from headtail.events.values import Label, SpanKind, Work, WorkKind
+from headtail.replay.readers.inputs import InputFile, ReadOptions
+from headtail.replay.readers.traces import ascend
+from headtail.replay.readers.traces.naming import operator_label, text_of
+from headtail.replay.readers.traces.numbers import rank_number, whole
+from headtail.replay.readers.traces.timeline import NO_HOST_TIME, NO_TIME, Op, Span, Timeline, Track
+
+if TYPE_CHECKING:
+    import sqlite3
+
+_MAGIC = b"SQLite format 3\0"
+_DATABASE_NAME = re.compile(r"(ascend_[a-z]+_profiler|msprof)[_0-9]*\.db")
+_TIMED_TABLES = {"TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API"}
+_CALL_PREFIXES = {
+    5000: "Runtime@",
+    5500: "Hccl@",
+    10000: "Node@",
+    15000: "Model@",
+}  # as the timeline has them
+_PYTHON_FRAME = 50003
+
+
+def claims(file: InputFile) -> bool:
+    if _DATABASE_NAME.fullmatch(file.name):
+        return True
+    if not file.start.startswith(_MAGIC):
+        return False
+    try:
+        with _opened(file) as database:
+            return database.is_profile
+    except InputError:
+        return file.named or b"STRING_IDS" in file.start
+
+
+def ranks(file: InputFile) -> list[int]:
+    with _opened(file) as database:
+        return database.ranks()
+
+
+def read(files: list[InputFile], options: ReadOptions) -> Timeline:
+    timeline = Timeline()
+    for file in files:
+        with _opened(file) as database:
+            if not database.is_profile:
+                raise InputError(
+                    "the database holds no tasks or calls", "Export the profile again", file.path
+                )
+            _Profile(database, timeline).read()
+    return timeline
+
+
+class _Database:
+    def __init__(self, connection: "sqlite3.Connection") -> None:
+        self._run = connection.execute
+        self._tables = {name for (name,) in self._run("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        self.is_profile = "STRING_IDS" in self._tables and not self._tables.isdisjoint(_TIMED_TABLES)
+
+    def rows(self, table: str, columns: str) -> Iterator[Any]:
+        """A missing table has no rows, and a missing column is None."""
+        if table not in self._tables:
+            return iter(())
+        present = {row[1] for row in self._run(f"PRAGMA table_info({table})")}
+        listed = ", ".join(column if column in present else "NULL" for column in columns.split())
+        return self._run(f"SELECT {listed} FROM {table}")
+
+    def ranks(self) -> list[int]:
+        found = (rank_number(rank) for (rank,) in self.rows("RANK_DEVICE_MAP", "rankId"))
+        return [rank for rank in found if rank is not None][:1]
+
+
+@contextlib.contextmanager
+def _opened(file: InputFile) -> Iterator[_Database]:
+    import sqlite3
+
+    with contextlib.ExitStack() as stack:
+        path = file.path
+        if file.packed or file.content is not None:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "profile.db"
+            with file.mapped() as content:
+                path.write_bytes(content)
+        _refuse_if_cut(file, path.stat().st_size)
+        # `immutable` takes no lock and leaves no file behind, but would miss a write-ahead log.
+        mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+        try:
+            connection = sqlite3.connect(f"{path.resolve().as_uri()}?{mode}", uri=True)
+            stack.callback(connection.close)
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            yield _Database(connection)
+        except sqlite3.Error as error:
+            raise InputError(f"the database is damaged: {error}", "Copy it again", file.path) from error
+
+
+def _refuse_if_cut(file: InputFile, size_bytes: int) -> None:
+    page_bytes, pages = int.from_bytes(file.start[16:18]), int.from_bytes(file.start[28:32])
+    promised = pages * (1 << 16 if page_bytes == 1 else page_bytes) if file.start.startswith(_MAGIC) else 0
+    if size_bytes < max(promised, 512):
+        raise InputError(
+            "the database is truncated", "Copy it again; a part of one cannot be salvaged", file.path
+        )
+
+
+class _Profile:
+    def __init__(self, database: _Database, timeline: Timeline) -> None:
+        self._rows, self._timeline = database.rows, timeline
+        self._strings = {key: text_of(value) for key, value in self._rows("STRING_IDS", "id value")}
+        # A global tid is the pid above the 32 bits of the tid.
+        self._threads = LazyTable[Any, Track](
+            lambda tid: timeline.thread(f"thread {(whole(tid) or 0) % (1 << 32)}")
+        )
+        self._streams = LazyTable[tuple[Any, Any], Track](
+            lambda key: timeline.stream(str(key[0]), key[1] or 0)
+        )
+        self._launches: dict[int | None, Span] = {}  # by connection
+        timeline.rank = next(iter(database.ranks()), None)
+
+    def read(self) -> None:
+        timeline = self._timeline
+        timeline.models = {device: text_of(name) for device, name in self._rows("NPU_INFO", "id name")}
+        timeline.host = text_of(next(self._rows("HOST_INFO", "hostName"), (None,))[0])
+        self._read_operators()
+        self._read_calls()
+        self._launches.pop(None, None)
+        self._read_collectives(self._read_tasks())
+
+    def _text(self, key: Any) -> str:
+        return self._strings.get(key) or (key if isinstance(key, str) else "")
+
+    def _read_operators(self) -> None:
+        def label(key: tuple[Any, Any, Any]) -> Label:
+            name, kind, shapes = self._text(key[0]), key[1], self._text(key[2]).replace("\r\n", "")
+            return Label(name, SpanKind.PYTHON) if kind == _PYTHON_FRAME else operator_label(name, shapes)
+
+        labels, linked = LazyTable(label), {}
+        columns = "startNs endNs globalTid connectionId name type inputShapes"
+        for start, end, tid, link, name, kind, shapes in self._rows("PYTORCH_API", columns):
+            span = self._add_span(start, end, tid, labels[name, kind, shapes])
+            if span and link is not None and not span.label.name.startswith(("Enqueue", "Dequeue")):
+                linked[link] = span
+        for link, connection in self._rows("CONNECTION_IDS", "id connectionId"):
+            if link in linked:
+                self._launches[whole(connection)] = linked[link]
+        if not any(label.name.startswith("ProfilerStep#") for label in labels.values()):
+            for step, start, end in self._rows("STEP_TIME", "id startNs endNs"):
+                self._add_span(start, end, 0, Label(f"ProfilerStep#{step}"))
+
+    def _read_calls(self) -> None:
+        labels = LazyTable[tuple[Any, Any], Label](
+            lambda key: ascend.call_label(_CALL_PREFIXES.get(key[0], "") + self._text(key[1]))
+        )
+        for start, end, tid, connection, kind, name in self._rows(
+            "CANN_API", "startNs endNs globalTid connectionId type name"
+        ):
+            if span := self._add_span(start, end, tid, labels[kind, name]):
+                self._launches[whole(connection)] = span
+
+    def _read_tasks(self) -> dict[Any, Any]:
+        """Returns the device of each connection."""
+        works = LazyTable[tuple[Any, ...], Work](lambda key: ascend.compute_work(*map(self._text, key)))
+        copies = LazyTable[str, Work](lambda name: Work(name, WorkKind.MEMORY))
+        described = self._rows("COMPUTE_TASK_INFO", "globalTaskId name inputShapes outputShapes")
+        compute = {row[0]: works[row[1:]] for row in described}
+        devices = {}
+        columns = "startNs endNs deviceId streamId connectionId globalTaskId taskType"
+        for start, end, device, stream, connection, task, task_type in self._rows("TASK", columns):
+            devices[connection] = device
+            work = compute.get(task)
+            if work is None and self._text(task_type).startswith(ascend.COPIES):
+                work = copies[self._text(task_type)]
+            if work and not work.name.endswith(ascend.COLLECTIVE_PARTS):
+                self._add_op(start, end, self._streams[stream, device], work, connection)
+        return devices
+
+    def _read_collectives(self, devices: dict[Any, Any]) -> None:
+        dtypes = dict(self._rows("ENUM_HCCL_DATA_TYPE", "id name"))
+        usual = next(iter(devices.values()), None)
+        columns = "startNs endNs connectionId opName count dataType deviceId"
+        for start, end, connection, name, count, dtype, device in self._rows("COMMUNICATION_OP", columns):
+            work = ascend.collective_work(self._text(name), whole(count), text_of(dtypes.get(dtype)))
+            device = devices.get(connection, usual if device is None else device)
+            self._add_op(start, end, self._streams[ascend.collective_stream(work), device], work, connection)
+
+    def _add_span(self, start: Any, end: Any, tid: Any, label: Label) -> Span | None:
+        if not (times := _times(start, end)):
+            self._timeline.warnings[NO_HOST_TIME] += 1
+            return None
+        self._timeline.spans.append(span := Span(*times, self._threads[tid], label))
+        return span
+
+    def _add_op(self, start: Any, end: Any, stream: Track, work: Work, connection: Any) -> None:
+        if times := _times(start, end):
+            self._timeline.ops.append(Op(*times, stream, work, self._launches.get(connection)))
+        else:
+            self._timeline.warnings[NO_TIME] += 1
+
+
+def _times(start: Any, end: Any) -> tuple[int, int] | None:
+    start, end = whole(start), whole(end)
+    return None if start is None or end is None or end < start else (start, end)

@@ -1,0 +1,192 @@
+"""The events of a JSON trace, a block at a time, so that memory does not grow with the text.
+
+A block is cut where one event seems to end and the next to begin, and decoded in one call. If that works, the
+cut was right. If not, for whatever reason, the block is read value by value, and mended where need be.
+"""
+
+import codecs
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import IO, Any, NoReturn
+
+import msgspec
+
+from headtail.events.errors import InputError
+from headtail.replay.readers.inputs import MAX_UNPACKED_BYTES
+from headtail.replay.readers.traces.mending import BETWEEN_EVENTS, Unmendable, mend
+from headtail.replay.readers.traces.trace_event import Event, decode_events, event_from
+
+BLOCK = 1 << 18
+LOOKAHEAD = 1 << 15  # what is in view of every value that is read singly
+MAX_VALUE = 1 << 28
+MENDED = "places where invalid JSON was mended, with no event lost"
+NOT_EVENTS = "entries of the event list left out, as they are not objects"
+
+_NEXT = re.compile(r"[^\s,]")  # stray commas are common, and harmless
+_COLON = re.compile(r"\s*:\s*")
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+
+
+class Truncated(Exception):
+    pass
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise json.JSONDecodeError(name, "", 0)
+
+
+_parse = json.JSONDecoder(parse_float=Decimal, parse_constant=_refuse_constant).raw_decode
+
+
+class JsonStream:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.header: dict[str, Any] = {}  # the keys beside `traceEvents`, as far as they have been read
+        self.warnings: Counter[str] = Counter()
+        self.unclosed = False  # a bare array without its last bracket, which the format allows
+        self._read = getattr(file, "read1", file.read)
+        self._decode = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape").decode
+        self._text = ""
+        self._position = 0
+        self._dropped = 0
+        self._at_end = False
+        self._packing_cut = False
+
+    def events(self) -> Iterator[list[Event]]:
+        """Raises Truncated, after the last whole event, if the file is cut off."""
+        try:
+            if self._peek() == "[":
+                yield from self._array()
+            else:
+                yield from self._object()
+            if self._peek():
+                raise self._invalid("more text follows the end of the trace", "Keep one trace in each file")
+        except RecursionError:
+            raise self._invalid("the JSON is nested too deeply") from None
+        if self._packing_cut:
+            raise Truncated
+
+    def _object(self) -> Iterator[list[Event]]:
+        if self._peek() != "{":
+            raise self._invalid() if self._peek() else Truncated
+        self._position += 1
+        while (first := self._peek()) != "}":
+            if first != '"':
+                raise self._invalid() if self._text.find("}", self._position) >= 0 else Truncated
+            key = self._value()
+            if not (colon := _COLON.match(self._text, self._position)):
+                raise self._invalid() if self._peek() else Truncated
+            self._position = colon.end()
+            if key != "traceEvents":
+                self.header[key] = self._value()
+            elif self._peek() == "[":
+                yield from self._array()
+            else:
+                raise self._invalid("'traceEvents' is not a list") if self._peek() else Truncated
+        self._position += 1
+
+    def _array(self) -> Iterator[list[Event]]:
+        self._position += 1
+        yield []  # the header so far can be had without decoding an event
+        while self._peek(BLOCK) not in ("]", ""):
+            cut = self._last_cut()
+            events = self._decode_until(cut)
+            if events is None:
+                yield from self._read_singly(self._dropped + cut)
+            else:
+                yield events
+        self.unclosed = not self._peek()
+        self._position += 1
+
+    def _last_cut(self) -> int:
+        for reach in (LOOKAHEAD // 8, len(self._text)):
+            if found := BETWEEN_EVENTS.search(self._text, max(self._position, len(self._text) - reach)):
+                return found.start() + 1
+        return self._text.rfind("}", self._position) + 1
+
+    def _decode_until(self, cut: int) -> list[Event] | None:
+        if cut <= self._position:
+            return None
+        try:
+            events = decode_events(f"[{self._text[self._position : cut]}]")
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+        self._position = cut
+        return events
+
+    def _read_singly(self, until: int) -> Iterator[list[Event]]:
+        while self._peek() not in ("]", ""):
+            if isinstance(value := self._value(), dict):
+                yield [event_from(value)]
+            else:
+                self.warnings[NOT_EVENTS] += 1
+            if self._dropped + self._position >= until:
+                break
+
+    def _value(self) -> Any:
+        while True:
+            text, start = self._text, self._position
+            try:
+                value, end = _parse(text, start)
+                if isinstance(value, str) and _follows_on(text, end):
+                    raise json.JSONDecodeError("a bare quote", "", 0)
+            except (ValueError, ArithmeticError) as error:
+                near_end = len(text) - getattr(error, "pos", start) < LOOKAHEAD
+                if near_end and self._read_more():
+                    continue
+                try:
+                    mended, end = mend(text, start)
+                    value, _ = _parse(mended)
+                except Unmendable as failure:
+                    if failure.ran_out and self._read_more():
+                        continue
+                    self._position = failure.position
+                    raise (Truncated if failure.ran_out else self._invalid()) from None
+                except (ValueError, ArithmeticError):
+                    raise self._invalid("a number has too many digits") from None
+                self.warnings[MENDED] += 1
+            else:
+                self.warnings[MENDED] += bool(_NOT_UTF8.search(text, start, end))
+            self._position = end
+            return value
+
+    def _peek(self, wanted: int = LOOKAHEAD) -> str:
+        """The next character that matters, with `wanted` more in view. Empty at the end of the file."""
+        while True:
+            found = _NEXT.search(self._text, self._position)
+            self._position = found.start() if found else len(self._text)
+            if len(self._text) - self._position >= wanted or not self._read_more():
+                return found[0] if found else ""
+
+    def _read_more(self) -> bool:
+        if self._at_end:
+            return False
+        kept = self._text[self._position :]
+        if len(kept) > MAX_VALUE:
+            raise self._invalid(f"one value is longer than {MAX_VALUE >> 20} MiB")
+        if self._dropped > MAX_UNPACKED_BYTES:
+            raise self._invalid(
+                f"the trace is over {MAX_UNPACKED_BYTES >> 30} GiB", "Record a shorter stretch"
+            )
+        pieces, wanted = [kept], max(BLOCK, len(kept))
+        while wanted > 0 and not self._at_end:
+            try:
+                block = self._read(wanted)
+            except EOFError:
+                block, self._packing_cut = b"", True
+            self._at_end = not block
+            pieces.append(self._decode(block, self._at_end))
+            wanted -= len(block)
+        self._dropped += self._position
+        self._text, self._position = "".join(pieces), 0
+        return True
+
+    def _invalid(self, cause: str = "", remedy: str = "Copy or export the trace again") -> InputError:
+        cause = cause or f"the JSON is invalid beyond mending, at {self._text[self._position :][:40]!a}"
+        return InputError(cause, remedy, place=f"character {self._dropped + self._position + 1:,}")
+
+
+def _follows_on(text: str, end: int) -> bool:
+    return bool(re.compile(r"\s*[^\s,:}\]]").match(text, end))

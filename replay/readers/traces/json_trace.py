@@ -1,0 +1,139 @@
+"""Traces in the Trace Event format, whichever dialect they speak."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, ClassVar, Protocol
+
+from headtail.events.errors import InputError
+from headtail.replay.readers.inputs import START_BYTES, InputFile, ReadOptions
+from headtail.replay.readers.traces.ascend_timeline import AscendTimeline
+from headtail.replay.readers.traces.chrome import Chrome
+from headtail.replay.readers.traces.json_stream import JsonStream, Truncated
+from headtail.replay.readers.traces.kineto import Kineto, ranks_in
+from headtail.replay.readers.traces.timeline import Timeline
+from headtail.replay.readers.traces.trace_event import Event
+
+
+class Dialect(Protocol):
+    LOOKS_LIKE: ClassVar[
+        re.Pattern[bytes]
+    ]  # a guess from the first bytes; a wrong one costs a second reading
+
+    def __init__(self, options: ReadOptions) -> None: ...
+
+    @staticmethod
+    def recognises(header: dict[str, Any], events: list[Event]) -> bool: ...
+
+    def feed(self, events: list[Event]) -> None: ...
+
+    def finish(self, header: dict[str, Any]) -> Timeline: ...
+
+
+# The first that recognises any part of a trace reads it.
+DIALECTS: tuple[type[Dialect], ...] = (AscendTimeline, Kineto, Chrome)
+
+_TRACE_NAME = re.compile(r".*\.pt\.trace\.json|trace_view\.json|msprof(_slice)?[_0-9]*\.json", re.IGNORECASE)
+_TRACE_OBJECT = re.compile(rb'(?<!\\)"(?:traceEvents|deviceProperties|distributedInfo)"\s*:')
+_EVENT_ARRAY = re.compile(rb'\[[\s,]*\{.*?"(?:ph|ts|pid)"\s*:', re.DOTALL)
+_DUMP = re.compile(rb'"(?:entries|pg_status)"\s*:')
+
+
+def claims(file: InputFile) -> bool:
+    start = file.start.removeprefix(b"\xef\xbb\xbf").strip()
+    if _TRACE_NAME.fullmatch(file.name):
+        return True
+    if start.startswith(b"["):
+        cut_early = file.named and re.fullmatch(rb"\[\s*(\{[^}]*|\]?)", start)
+        return bool(cut_early or (_EVENT_ARRAY.match(start) and re.search(rb'"ph"\s*:', start)))
+    if not start.startswith(b"{"):
+        return False
+    if _TRACE_OBJECT.search(start) or re.fullmatch(rb'\{\s*"schemaVersion"[^}]*', start):
+        return True
+    # Other keys can push the events out of sight. Look further, but not through every large file of a folder.
+    likely = file.named or "trace" in file.name.lower() or b'"schemaVersion"' in start
+    return (
+        len(file.start) == START_BYTES
+        and likely
+        and not _DUMP.search(start)
+        and _holds(file, b'"traceEvents"')
+    )
+
+
+def ranks(file: InputFile) -> list[int]:
+    """The ranks that the file names. As a rule they stand before the events; only else are those read."""
+    header: dict[str, Any] = {}
+    try:
+        with file.open() as opened:
+            stream = JsonStream(opened)
+            header, batches = stream.header, stream.events()
+            next(batches, None)
+            if header.keys().isdisjoint(("distributedInfo", "headtail")) and _may_end_with_ranks(file):
+                for _ in batches:
+                    pass
+    except (Truncated, InputError):
+        pass  # reading reports it
+    return ranks_in(header)
+
+
+def read(files: list[InputFile], options: ReadOptions) -> Timeline:
+    guess = next(dialect for dialect in DIALECTS if dialect.LOOKS_LIKE.search(files[0].start))
+    timeline, proven = _read_as(guess, files, options)
+    if proven is guess or (timeline.cut and DIALECTS.index(guess) < DIALECTS.index(proven)):
+        return timeline
+    del timeline
+    return _read_as(proven, files, options)[0]
+
+
+def _read_as(
+    dialect: type[Dialect], files: list[InputFile], options: ReadOptions
+) -> tuple[Timeline, type[Dialect]]:
+    reader = dialect(options)
+    proven = len(DIALECTS) - 1
+    header: dict[str, Any] = {}
+    streams, cut = [], False
+    for file in files:
+        with file.open() as opened:
+            streams.append(stream := JsonStream(opened))
+            try:
+                for events in _then_nothing(stream.events()):
+                    reader.feed(events)
+                    proven = next(
+                        (n for n in range(proven) if DIALECTS[n].recognises(stream.header, events)), proven
+                    )
+            except Truncated:
+                if not options.salvage:
+                    remedy = "Copy or export it again, or pass --salvage to read the events before the cut"
+                    raise InputError("the trace is truncated", remedy, file.path) from None
+                cut = True
+            except InputError as error:
+                error.path = file.path
+                raise
+        header |= stream.header
+
+    timeline = reader.finish(header)
+    timeline.cut = cut
+    for stream in streams:
+        timeline.warnings += stream.warnings
+    if dialect is not Chrome and not cut and any(stream.unclosed for stream in streams):
+        timeline.remarks.append("the list of events lacks its closing bracket, so some may be missing")
+    return timeline, DIALECTS[proven]
+
+
+def _then_nothing(batches: Iterator[list[Event]]) -> Iterator[list[Event]]:
+    """One more turn, for the keys that follow the events."""
+    yield from batches
+    yield []
+
+
+def _may_end_with_ranks(file: InputFile) -> bool:
+    return not file.start.lstrip().startswith(b"[") and _holds(file, b'"distributedInfo"', b'"headtail"')
+
+
+def _holds(file: InputFile, *words: bytes) -> bool:
+    with file.open() as opened:
+        block = b""
+        while more := opened.read(1 << 20):
+            block = block[-32:] + more
+            if any(word in block for word in words):
+                return True
+    return False

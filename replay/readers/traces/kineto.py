@@ -1,0 +1,229 @@
+"""The PyTorch profiler's traces, from 2021 on, of NVIDIA and AMD devices."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, ClassVar
+
+from headtail.events.tables import LazyTable
+from headtail.events.values import Label, SpanKind, Work, WorkKind
+from headtail.replay.readers.inputs import ReadOptions
+from headtail.replay.readers.traces.kineto_collectives import Collectives
+from headtail.replay.readers.traces.kineto_waits import add_waits
+from headtail.replay.readers.traces.naming import operator_label, text_of
+from headtail.replay.readers.traces.numbers import interval, rank_number, whole
+from headtail.replay.readers.traces.timeline import NO_HOST_TIME, NO_TIME, Op, Span, Timeline, Track
+from headtail.replay.readers.traces.trace_event import Event, Id
+
+_KERNELS = frozenset(("kernel", "Kernel"))
+_COPIES = frozenset(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"))
+_SPANS = {
+    "cpu_op": SpanKind.OPERATOR,
+    "Operator": SpanKind.OPERATOR,
+    "user_annotation": SpanKind.USER,
+    "python_function": SpanKind.PYTHON,
+}
+_CALLS = frozenset(("cuda_runtime", "cuda_driver", "Runtime", "xpu_runtime", "xpu_driver", "mtia_runtime"))
+_CALLS |= {"privateuse1_runtime", "privateuse1_driver"}
+_MTIA = "mtia_ccp_events"
+_CATEGORIES = _KERNELS | _COPIES | _CALLS | {*_SPANS, "cuda_sync", "gpu_user_annotation", _MTIA}
+
+_MEMORY_KERNELS = ("MEMORY_COPY_", "__amd_rocclr_copyBuffer", "__amd_rocclr_fillBuffer")
+_COMM_KERNELS = (
+    "nccl",
+    "rccl",
+    "cross_device_reduce",
+    "multimem_all_",
+    "shot_all_reduce",
+    "::internode",
+    "::intranode",
+)
+_CLASSES: dict[Id, WorkKind] = {
+    kind.value: kind for kind in (WorkKind.COMPUTE, WorkKind.COMM, WorkKind.MEMORY)
+}
+_OVERRUN_NS = 100_000_000
+
+
+class Kineto:
+    LOOKS_LIKE: ClassVar[re.Pattern[bytes]] = re.compile(
+        rb'"schemaVersion"|"cat"\s*:\s*"(?:%b)"' % "|".join(sorted(_CATEGORIES)).encode()
+    )
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._timeline = timeline = Timeline()
+        self._comm_kernels = (*_COMM_KERNELS, *(part.lower() for part in options.comm_kernels if part))
+        self._threads: LazyTable[tuple[Id, Id], Track] = LazyTable(lambda _: timeline.thread(""))
+        self._streams: LazyTable[tuple[Id, Id, Id], Track] = LazyTable(self._new_stream)
+        self._labels: LazyTable[tuple[str, str, bytes], Label] = LazyTable(_label)
+        self._works: LazyTable[tuple[str, str, Id, Id], Work] = LazyTable(self._new_work)
+        self._thread_names: dict[tuple[str, str], str] = {}
+        self._calls: list[Span] = []
+        self._call_of: defaultdict[Track, dict[Id, Span]] = defaultdict(dict)  # by thread, then correlation
+        self._correlations: list[Id] = []  # of each op
+        self._syncs: list[Event] = []
+        self._collectives = Collectives()
+        self._takers: dict[str, Callable[[Event], None]] = {
+            **dict.fromkeys(_SPANS, self._take_span),
+            **dict.fromkeys(_CALLS, self._take_call),
+            **dict.fromkeys(_KERNELS | _COPIES, self._take_op),
+            "cuda_sync": self._syncs.append,
+            _MTIA: lambda _: timeline.warnings.update(
+                ["MTIA device events left out, as they are not supported"]
+            ),
+        }
+
+    @staticmethod
+    def recognises(header: dict[str, Any], events: list[Event]) -> bool:
+        return "schemaVersion" in header or not _CATEGORIES.isdisjoint(map(attrgetter("cat"), events))
+
+    def feed(self, events: list[Event]) -> None:
+        takers = self._takers
+        for event in events:
+            if event.ph == "X":
+                if event.cat in takers:
+                    takers[event.cat](event)
+            elif event.ph == "M" and event.name == "thread_name":
+                self._thread_names[str(event.pid), str(event.tid)] = text_of(event.args.name).strip()
+
+    def _span(self, event: Event) -> Span | None:
+        times = interval(event.ts, event.dur)
+        if times is None:
+            self._timeline.warnings[NO_HOST_TIME] += 1
+            return None
+        label = self._labels[event.cat, event.name, bytes(event.args.shapes)]
+        return Span(times[0], times[1], self._threads[event.pid, event.tid], label)
+
+    def _take_span(self, event: Event) -> None:
+        if (span := self._span(event)) is not None:
+            self._timeline.spans.append(span)
+            if event.name.startswith(("record_param_comms", "nccl:")):
+                self._collectives.add_host_op(span, event.args)
+
+    def _take_call(self, event: Event) -> None:
+        if (span := self._span(event)) is not None:
+            self._calls.append(span)
+            if event.args.correlation is not None:
+                self._call_of[span.track].setdefault(event.args.correlation, span)
+
+    def _take_op(self, event: Event) -> None:
+        times, args = interval(event.ts, event.dur), event.args
+        if times is None or not (event.ts or event.dur):
+            self._timeline.warnings[NO_TIME] += 1
+            return
+        stream = self._streams[event.pid, args.device, event.tid if args.stream is None else args.stream]
+        op = Op(times[0], times[1], stream, self._works[event.cat, event.name, args.kind, args.size_bytes])
+        self._timeline.ops.append(op)
+        self._correlations.append(args.correlation)
+        if op.work.kind is WorkKind.COMM:
+            self._collectives.add_kernel(op, args)
+
+    def _new_stream(self, key: tuple[Id, Id, Id]) -> Track:
+        pid, device, stream = key
+        device = next(name for name in (device, pid, 0) if name is not None)
+        return self._timeline.stream(text_of(stream).removeprefix("stream ") or "main", device)
+
+    def _new_work(self, key: tuple[str, str, Id, Id]) -> Work:
+        category, name, given_class, size_bytes = key
+        if category in _KERNELS and given_class in _CLASSES:
+            kind = _CLASSES[given_class]
+        elif category in _COPIES or name.startswith(_MEMORY_KERNELS):
+            kind = WorkKind.MEMORY
+        else:
+            is_comm = any(part in name.lower() for part in self._comm_kernels)
+            kind = WorkKind.COMM if is_comm else WorkKind.COMPUTE
+        return Work(name, kind, size_bytes=whole(size_bytes))
+
+    def finish(self, header: dict[str, Any]) -> Timeline:
+        timeline, job = self._timeline, _mapping(header, "distributedInfo")
+        timeline.spans += self._calls  # last, so that a call lies inside an operator of the very same times
+        timeline.base_ns = whole(header.get("baseTimeNanoseconds")) or 0
+        timeline.rank, timeline.world = (
+            rank_number(job.get("rank")),
+            rank_number(job.get("world_size")) or None,
+        )
+        timeline.host = text_of(header.get("host_name"))
+        timeline.models = {
+            whole(d.get("id")): text_of(d.get("name")) for d in _mappings(header, "deviceProperties")
+        }
+        places = _places(header)
+        self._place_tracks(places)
+        self._name_threads()
+
+        calls: defaultdict[int | None, dict[Id, Span]] = defaultdict(dict)  # by rank, then correlation
+        for thread, found in self._call_of.items():
+            calls[thread.rank].update(found)
+        for op, correlation in zip(timeline.ops, self._correlations, strict=True):
+            op.call = calls[op.track.rank].get(correlation)
+        self._collectives.describe(_mappings(job, "pg_config"))
+        for rank, of_rank in calls.items() if self._syncs else ():
+            ops = [
+                (c, op)
+                for c, op in zip(self._correlations, timeline.ops, strict=True)
+                if op.track.rank == rank
+            ]
+            syncs = [sync for sync in self._syncs if places.get(str(sync.pid), (None,))[0] == rank]
+            timeline.host_waits += add_waits(syncs, ops, of_rank)
+        self._warn_of_overruns()
+        return timeline
+
+    def _place_tracks(self, places: dict[str, tuple[int, int]]) -> None:
+        for key, track in itertools.chain(self._threads.items(), self._streams.items()):
+            if place := places.get(str(key[0])):
+                track.rank, track.device = place
+        for place in places.values():  # a device with no events is still a device
+            track = self._timeline.thread("host")
+            track.rank, track.device = place
+
+    def _name_threads(self) -> None:
+        names = {(str(pid), str(tid)): track for (pid, tid), track in self._threads.items()}
+        wanted = {key: self._thread_names.get(key) or f"thread {key[1]}" for key in names}
+        uses = Counter((track.rank, track.device, wanted[key]) for key, track in names.items())
+        for (pid, tid), track in self._threads.items():
+            name = wanted[str(pid), str(tid)]
+            track.name = name if uses[track.rank, track.device, name] == 1 else f"{name} [{pid}/{tid}]"
+
+    def _warn_of_overruns(self) -> None:
+        ends: dict[Track, int] = {}
+        for op in sorted(self._timeline.ops, key=attrgetter("start")):
+            if ends.get(op.track, op.start) - op.start > _OVERRUN_NS:
+                text = (
+                    "device events counted as written, though they run far past the next one of their stream"
+                )
+                self._timeline.warnings[text] += 1
+            ends[op.track] = op.end
+
+
+def ranks_in(header: dict[str, Any]) -> list[int]:
+    own = rank_number(_mapping(header, "distributedInfo").get("rank"))
+    return sorted({rank for rank, _ in _places(header).values()} or ([] if own is None else [own]))
+
+
+def _places(header: dict[str, Any]) -> dict[str, tuple[int, int]]:
+    """The rank and device of each pid, in a file that `headtail export` wrote."""
+    listed = _mapping(_mapping(header, "headtail"), "ranks")
+    return {
+        pid: (rank, whole(place.get("device")) or 0)
+        for pid, place in listed.items()
+        if isinstance(place, dict) and (rank := rank_number(place.get("rank"))) is not None
+    }
+
+
+def _label(key: tuple[str, str, bytes]) -> Label:
+    category, name, shapes = key
+    kind = _SPANS.get(category, SpanKind.API)
+    if kind is not SpanKind.OPERATOR:
+        return Label(name, kind)
+    # However the file is indented, shapes read as Kineto prints them.
+    return operator_label(name, "".join(shapes.decode().split()).replace(",", ", ").strip('"'))
+
+
+def _mapping(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _mappings(parent: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    value = parent.get(key)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []

@@ -1,0 +1,103 @@
+"""What a communication kernel does, and with whom.
+
+The kernel's own arguments say it best. Failing those, the host operator around its launch does, and failing
+that the kernel's name, together with the job's process group if it has only one.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from typing import Any
+
+from headtail.events.tables import LazyTable
+from headtail.events.values import GroupId, Work, WorkKind
+from headtail.replay.readers.traces.naming import collective_call, payload_bytes, text_of
+from headtail.replay.readers.traces.numbers import rank_number, whole
+from headtail.replay.readers.traces.timeline import Op, Span, Track, enclosing, nest
+from headtail.replay.readers.traces.trace_event import NO_ARGS, Args
+
+_TRANSFERS = ("send", "recv", "send_recv")
+
+
+class Collectives:
+    def __init__(self) -> None:
+        self._kernels: list[tuple[Op, Args]] = []
+        self._records: defaultdict[Track, list[Span]] = defaultdict(list)  # `record_param_comms`
+        self._annotations: defaultdict[Track, list[Span]] = defaultdict(list)  # `nccl:all_reduce`, …
+        self._args: dict[int, Args] = {}  # by the identity of a record
+
+    def add_kernel(self, op: Op, args: Args) -> None:
+        self._kernels.append((op, args))
+
+    def add_host_op(self, span: Span, args: Args) -> None:
+        if span.label.name.startswith("nccl:"):
+            self._annotations[span.track].append(span)
+        elif args.collective is not None:
+            self._records[span.track].append(span)
+            self._args[id(span)] = args
+        args.shapes = NO_ARGS.shapes  # lets go of the block that it points into
+
+    def describe(self, configs: list[dict[str, Any]]) -> None:
+        """Completes the work of each kernel, once it has been joined to its launch."""
+        for spans in (*self._records.values(), *self._annotations.values()):
+            nest(spans)
+        by_name = {text_of(config.get("pg_name")): config for config in configs}
+        groups = LazyTable[tuple[str, str, str, int | None], GroupId](lambda key: _group(by_name, *key))
+        work_of = functools.cache(Work)
+        for op, args in self._kernels:
+            if args.collective is None and args.group_name is None:
+                args = self._args.get(id(_around(op, self._records)), args)
+            annotation = _around(op, self._annotations)
+            names = (text_of(args.collective), annotation.label.name if annotation else "", op.work.name)
+            call = next(filter(None, map(collective_call, names)), "")
+            ranks = text_of(args.group_ranks)
+            group = groups[
+                text_of(args.group_name), text_of(args.group_label), ranks, rank_number(args.group_size)
+            ]
+            peer = rank_number({"send": args.target_rank, "recv": args.source_rank}.get(call))
+            dtype = text_of(args.dtype)
+            size_bytes = payload_bytes(whole(args.elements), dtype)
+            op.work = work_of(
+                op.work.name,
+                WorkKind.COMM,
+                group,
+                call,
+                peer,
+                dtype=dtype,
+                size_bytes=op.work.size_bytes if size_bytes is None else size_bytes,
+            )
+            # A transfer's number counts all those of its group, not those between its two ends.
+            op.seq = None if call in _TRANSFERS else whole(args.seq)
+
+
+def _around(op: Op, spans: dict[Track, list[Span]]) -> Span | None:
+    return enclosing(spans.get(op.call.track, ()), op.call.start) if op.call else None
+
+
+def _group(
+    configs: dict[str, dict[str, Any]], name: str, label: str, ranks: str, size: int | None
+) -> GroupId:
+    if not name and not ranks and len(configs) == 1:
+        (name,) = configs
+    config = configs.get(name, {})
+    size = size or rank_number(config.get("pg_size"))
+    members = _members(ranks, size) or _members(text_of(config.get("ranks")), size)
+    label = label or text_of(config.get("pg_desc"))
+    if not members and size and label == "default_pg":
+        members = tuple(range(size))
+    return GroupId(name, members, "" if label == "undefined" else label)
+
+
+def _members(listed: str, size: int | None) -> tuple[int, ...]:
+    """A long list is written `[0, 8, 16, ..., 1016]`, which tells its members if they are evenly spaced."""
+    ranks = [int(digits) for digits in re.findall(r"[0-9]{1,7}", listed)]
+    if "..." not in listed:
+        return tuple(ranks)
+    if not size or len(ranks) < 2 or ranks[0] == ranks[1]:
+        return ()
+    stride = ranks[1] - ranks[0]
+    even = tuple(range(ranks[0], ranks[0] + size * stride, stride))
+    shown = (
+        [*even[: len(ranks) - 1], even[-1]] if not listed.rstrip("] ").endswith("...") else even[: len(ranks)]
+    )
+    return even if list(shown) == ranks else ()

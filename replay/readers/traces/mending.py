@@ -1,0 +1,115 @@
+"""Turns one value of nearly-JSON into JSON. Kineto pastes text together, and escapes little of it.
+
+The hard part is to tell which quote ends a string. It is one that is followed by what may follow a string
+there. Of several such, it is the first that leaves the string's brackets balanced.
+"""
+
+import itertools
+import json
+import re
+
+_EVENT_KEY = r'"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp|s)"\s*:'
+BETWEEN_EVENTS = re.compile(rf"\}}\s*,\s*(?=\{{\s*{_EVENT_KEY})")
+
+_SPACE = re.compile(r"\s*")
+_KEY = re.compile(r'"((?:[^"\\\n]|\\.)*+)"\s*:')
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?(?![\w.])|true|false|null")
+_NO_NUMBER = re.compile(r"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|(?=[,}])", re.IGNORECASE)
+_QUOTE = re.compile(r'(?:[^"\\]|\\.)*+"', re.DOTALL)
+_THEN_CLOSE = r"\s*(?:[,}\]]|\Z)"
+_ENDS = {
+    "}": re.compile(rf'"(?=\s*,\s*"[^"\n]{{0,200}}"\s*:|\s*\}}{_THEN_CLOSE})'),
+    "]": re.compile(rf'"(?=\s*,\s*(?:["\[{{0-9-]|true|false|null|inf|nan)|\s*\]{_THEN_CLOSE})'),
+}
+_THEN_EVENT_KEY = re.compile(rf'"\s*(?:,\s*{_EVENT_KEY}|\}})')
+_MOST_ENDS_TRIED = 256
+
+
+class Unmendable(Exception):
+    def __init__(self, position: int, ran_out: bool) -> None:
+        self.position = position
+        self.ran_out = ran_out  # the text ends before the value does
+
+
+def mend(text: str, position: int) -> tuple[str, int]:
+    """The value that starts at `position`, which is inside an object or is one, and where it ends."""
+    return _value(text, position, "}", 0)
+
+
+def _value(text: str, position: int, closer: str, depth: int) -> tuple[str, int]:
+    position = _skip_space(text, position)
+    first = text[position : position + 1]
+    if first == '"':
+        end = _string_end(text, position + 1, closer, depth == 1)
+        return _quoted(text[position + 1 : end]), end + 1
+    if first in ("{", "["):
+        return _container(text, position, depth + 1)
+    if number := _NUMBER.match(text, position):
+        return number[0], number.end()
+    if missing := _NO_NUMBER.match(text, position):
+        return "null", missing.end()
+    raise _unmendable(text, position)
+
+
+def _container(text: str, position: int, depth: int) -> tuple[str, int]:
+    opener = text[position]
+    closer = "}" if opener == "{" else "]"
+    items = []
+    while True:
+        position = _skip_space(text, position + 1)
+        if text.startswith(closer, position):
+            break
+        prefix = ""
+        if opener == "{":
+            if not (key := _KEY.match(text, position)):
+                raise _unmendable(text, position)
+            prefix, position = f"{_quoted(key[1])}:", key.end()
+        item, position = _value(text, position, closer, depth)
+        items.append(prefix + item)
+        position = _skip_space(text, position)
+        if text.startswith(closer, position):
+            break
+        if not text.startswith(",", position):
+            raise _unmendable(text, position)
+    return f"{opener}{','.join(items)}{closer}", position + 1
+
+
+def _string_end(text: str, start: int, closer: str, event_field: bool) -> int:
+    def fits_an_event(end: int) -> bool:
+        return not event_field or bool(_THEN_EVENT_KEY.match(text, end))
+
+    def balanced(end: int) -> bool:
+        return all(text.count(a, start, end) == text.count(b, start, end) for a, b in ("{}", "[]", "()"))
+
+    proper = _QUOTE.match(text, start)
+    if proper and _ENDS[closer].match(text, proper.end() - 1) and '\\"' not in proper[0]:
+        return proper.end() - 1
+
+    # A string never runs on into the next event: that would lose it.
+    next_event = BETWEEN_EVENTS.search(text, start)
+    found = _ENDS[closer].finditer(text, start, next_event.end() if next_event else len(text))
+    ends = [match.start() for match in itertools.islice(found, _MOST_ENDS_TRIED)]
+    if not ends:
+        raise Unmendable(start, ran_out=not next_event)
+    if proper and proper.end() - 1 in ends:
+        return proper.end() - 1
+    return min(ends, key=lambda end: (not fits_an_event(end), not balanced(end)))
+
+
+def _quoted(content: str) -> str:
+    """Backslashes are escapes only if all of them can be: in `C:\\temp\\Users`, none is."""
+    try:
+        content = json.loads(f'"{content}"', strict=False)
+    except ValueError:
+        content = content.replace('\\"', '"')
+    return json.dumps(content, ensure_ascii=False)
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    assert space
+    return space.end()
+
+
+def _unmendable(text: str, position: int) -> Unmendable:
+    return Unmendable(position, ran_out=text.find("}", position) < 0)

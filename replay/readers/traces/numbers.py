@@ -1,0 +1,49 @@
+"""Numbers as traces write them: exact times, and ids that may be text."""
+
+import decimal
+import itertools
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from headtail.events.units import MAX_RANKS
+
+# Readers run under this context. It never rounds a real time, and refuses one of over 19 digits.
+EXACT = decimal.Context(prec=99, Emax=18, traps=[decimal.Overflow, decimal.InvalidOperation])
+_NS_PER_US = Decimal(1000)
+
+
+def interval(start_us: Any, length_us: Any) -> tuple[int, int] | None:
+    """Start and end in ns, from two Decimals. None if one is missing or absurd, or the length negative."""
+    try:
+        start = round(start_us * _NS_PER_US)
+        return None if length_us.is_signed() and length_us else (start, start + round(length_us * _NS_PER_US))
+    except (TypeError, AttributeError, ValueError, ArithmeticError):
+        return None
+
+
+def instant(at_us: Any) -> int | None:
+    times = interval(at_us, Decimal(0))
+    return times and times[0]
+
+
+def whole(value: Any, limit: int = 1 << 62) -> int | None:
+    """7, 7.0 or "7" as 7. None for anything that is not a count below `limit`."""
+    if isinstance(value, str):
+        value = int(value) if re.fullmatch(r"\s*[0-9]{1,19}\s*", value) else None
+    if isinstance(value, int | float | Decimal) and 0 <= value < limit and value == int(value):
+        return int(value)
+    return None
+
+
+def rank_number(value: Any) -> int | None:
+    return whole(value, MAX_RANKS)
+
+
+def number_all(names: Iterable[Any]) -> dict[Any, int]:
+    """Numbers stay as they are; other names get the lowest numbers that are free."""
+    given = {name: whole(name) for name in names}
+    taken = set(given.values())
+    free = (number for number in itertools.count() if number not in taken)
+    return {name: next(free) if number is None else number for name, number in given.items()}

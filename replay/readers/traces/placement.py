@@ -1,0 +1,68 @@
+"""Which rank each trace tells of, settled before any is read, since each may be read in another process."""
+
+import decimal
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from types import ModuleType
+
+from headtail.events.errors import InputError
+from headtail.events.messages import Message
+from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
+from headtail.replay.readers.traces import format_of
+from headtail.replay.readers.traces.ascend_folders import choose_sources, profile_folder, profile_rank
+from headtail.replay.readers.traces.numbers import EXACT, rank_number
+
+_RANK = re.compile(r"(?<![a-z])rank[-_]?([0-9]+)(?![a-z0-9])", re.IGNORECASE)
+
+
+def place(files: list[InputFile], options: ReadOptions) -> list[Part]:
+    sources = choose_sources(sorted(files, key=_natural_order))
+    # A trace on its own meets no other, so the rank in it can wait until it is read.
+    named = [(len(sources) > 1 and _format(file).ranks(file)) or _ranks_by_path(file) for file, *_ in sources]
+    taken = set(itertools.chain(*named))
+    free = (rank for rank in itertools.count() if rank not in taken)
+    seen: Counter[int] = Counter()
+    placed = []
+    for source, ranks in zip(sources, named, strict=True):
+        ranks = ranks or [next(free)]
+        copy = max(seen[rank] for rank in ranks)
+        for rank in ranks:
+            seen[rank] = copy + 1
+        read = functools.partial(_read, source, options, ranks[0], copy)
+        placed.append((ranks[0], Part(read, sum(file.size_bytes for file in source))))
+    return [part for _, part in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _read(files: list[InputFile], options: ReadOptions, rank: int, copy: int) -> Iterator[list[Message]]:
+    try:
+        with decimal.localcontext(EXACT):
+            timeline = _format(files[0]).read(files, options)
+        yield from timeline.messages(rank if timeline.rank is None else timeline.rank, copy)
+    except InputError as error:
+        error.path = error.path or files[0].path
+        raise
+
+
+def _format(file: InputFile) -> ModuleType:
+    if (module := format_of(file)) is None:
+        raise InputError("the file changed while it was read", "Wait until it is written", file.path)
+    return module
+
+
+def _ranks_by_path(file: InputFile) -> list[int]:
+    """A plain folder counts only if its name starts with the rank: `slow_rank_2` may hold a whole job."""
+    rank = profile_rank(file)
+    folder = profile_folder(file.path)
+    found = _RANK.search(file.name) or (_RANK.search(folder.name) if folder else None)
+    found = found or _RANK.match((folder or file.path.absolute()).parent.name)
+    if rank is None and found:
+        rank = rank_number(found[1])
+    return [] if rank is None else [rank]
+
+
+def _natural_order(file: InputFile) -> list[str | int]:
+    pieces = re.split("([0-9]+)", str(file.path))
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]

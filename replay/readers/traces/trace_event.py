@@ -1,0 +1,85 @@
+"""One event of a JSON trace, with the arguments that any of the dialects uses. The rest are skipped."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+Id = int | float | str | None
+
+
+class Args(Struct, gc=False):
+    shapes: Raw = field(default=Raw(), name="Input Dims")  # a view of the whole block: copy it to keep it
+    correlation: Id = None
+    device: Id = None
+    stream: Id = None
+    size_bytes: Id = field(default=None, name="bytes")
+    kind: Id = field(default=None, name="class")
+    # Metadata
+    name: Id = None
+    labels: Id = None
+    # Kineto's waits
+    wait_on_stream: Id = None
+    wait_on_call: Id = field(default=None, name="wait_on_cuda_event_record_corr_id")
+    # Kineto's collectives
+    collective: Id = field(default=None, name="Collective name")
+    elements: Id = field(default=None, name="In msg nelems")
+    dtype: Id = None
+    group_name: Id = field(default=None, name="Process Group Name")
+    group_label: Id = field(default=None, name="Process Group Description")
+    group_ranks: Any = field(default=None, name="Process Group Ranks")
+    group_size: Id = field(default=None, name="Group size")
+    seq: Id = field(default=None, name="Seq")
+    source_rank: Id = field(default=None, name="Src Rank")
+    target_rank: Id = field(default=None, name="Dst Rank")
+    # Ascend
+    task_type: Id = field(default=None, name="Task Type")
+    connection_id: Id = None
+    plane_stream: Id = field(default=None, name="stream id")
+    count: Id = None
+    data_type: Id = None
+
+
+NO_ARGS = Args()
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: Id = None
+    tid: Id = None
+    ts: Decimal | None = None
+    dur: Decimal | None = None
+    args: Args = field(default_factory=lambda: NO_ARGS)
+    id: Id = None
+
+
+decode_events = msgspec.json.Decoder(list[Event]).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+
+
+def event_from(fields: dict[str, Any]) -> Event:
+    """The event that parsed JSON describes. A field of a type that makes no sense counts as missing."""
+    if (event := _decode(fields)) is not None:
+        return event
+    fields = dict(fields)
+    if isinstance(fields.get("name"), int | Decimal):
+        fields["name"] = str(fields["name"])
+    if isinstance(args := fields.get("args"), dict):
+        fields["args"] = {key: value for key, value in args.items() if _decode({"args": {key: value}})}
+    return _decode({key: value for key, value in fields.items() if _decode({key: value})}) or Event()
+
+
+def _decode(fields: dict[str, Any]) -> Event | None:
+    try:
+        return _decode_event(json.dumps(fields, ensure_ascii=False, default=_digits).encode(errors="replace"))
+    except msgspec.DecodeError:
+        return None
+
+
+def _digits(number: Decimal) -> int | str:
+    """As text a time keeps every digit, and an id such as 7.0 stays the id 7."""
+    return int(number) if number.adjusted() < 30 and number == number.to_integral_value() else str(number)
