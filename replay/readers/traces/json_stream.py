@@ -27,6 +27,7 @@ NOT_EVENTS = "entries of the event list left out, as they are not objects"
 
 _NEXT = re.compile(r"[^\s,]")  # stray commas are common, and harmless
 _COLON = re.compile(r"\s*:\s*")
+_RUNS_ON = re.compile(r"\s*[^\s,:}\]]")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
@@ -72,6 +73,7 @@ class JsonStream:
         if self._peek() != "{":
             raise self._invalid() if self._peek() else Truncated
         self._position += 1
+        listed = False
         while (first := self._peek()) != "}":
             if first != '"':
                 raise self._invalid() if self._text.find("}", self._position) >= 0 else Truncated
@@ -82,9 +84,12 @@ class JsonStream:
             if key != "traceEvents":
                 self.header[key] = self._value()
             elif self._peek() == "[":
+                listed = True
                 yield from self._array()
             else:
                 raise self._invalid("'traceEvents' is not a list") if self._peek() else Truncated
+        if not listed:
+            raise self._invalid("the trace has no 'traceEvents'")
         self._position += 1
 
     def _array(self) -> Iterator[list[Event]]:
@@ -130,7 +135,7 @@ class JsonStream:
             text, start = self._text, self._position
             try:
                 value, end = _parse(text, start)
-                if isinstance(value, str) and _follows_on(text, end):
+                if isinstance(value, str) and _RUNS_ON.match(text, end):
                     raise json.JSONDecodeError("a bare quote", "", 0)
             except (ValueError, ArithmeticError) as error:
                 near_end = len(text) - getattr(error, "pos", start) < LOOKAHEAD
@@ -186,7 +191,3 @@ class JsonStream:
     def _invalid(self, cause: str = "", remedy: str = "Copy or export the trace again") -> InputError:
         cause = cause or f"the JSON is invalid beyond mending, at {self._text[self._position :][:40]!a}"
         return InputError(cause, remedy, place=f"character {self._dropped + self._position + 1:,}")
-
-
-def _follows_on(text: str, end: int) -> bool:
-    return bool(re.compile(r"\s*[^\s,:}\]]").match(text, end))

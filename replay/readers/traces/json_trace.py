@@ -33,7 +33,8 @@ class Dialect(Protocol):
 DIALECTS: tuple[type[Dialect], ...] = (AscendTimeline, Kineto, Chrome)
 
 _TRACE_NAME = re.compile(r".*\.pt\.trace\.json|trace_view\.json|msprof(_slice)?[_0-9]*\.json", re.IGNORECASE)
-_TRACE_OBJECT = re.compile(rb'(?<!\\)"(?:traceEvents|deviceProperties|distributedInfo)"\s*:')
+_EVENTS_KEY = re.compile(rb'(?<!\\)"traceEvents"\s*:')
+_KINETO_KEY = re.compile(rb'"(?:deviceProperties|distributedInfo)"\s*:|\A\{\s*"schemaVersion"\s*:\s*1\s*,')
 _EVENT_ARRAY = re.compile(rb'\[[\s,]*\{.*?"(?:ph|ts|pid)"\s*:', re.DOTALL)
 _DUMP = re.compile(rb'"(?:entries|pg_status)"\s*:')
 
@@ -47,10 +48,10 @@ def claims(file: InputFile) -> bool:
         return bool(cut_early or (_EVENT_ARRAY.match(start) and re.search(rb'"ph"\s*:', start)))
     if not start.startswith(b"{"):
         return False
-    if _TRACE_OBJECT.search(start) or re.fullmatch(rb'\{\s*"schemaVersion"[^}]*', start):
+    if _EVENTS_KEY.search(start) or (_KINETO_KEY.search(start) and start.count(b"{") > start.count(b"}")):
         return True
     # Other keys can push the events out of sight. Look further, but not through every large file of a folder.
-    likely = file.named or "trace" in file.name.lower() or b'"schemaVersion"' in start
+    likely = file.named or "trace" in file.name.lower()
     return (
         len(file.start) == START_BYTES
         and likely

@@ -59,27 +59,30 @@ class Event(Struct, gc=False):
 
 decode_events = msgspec.json.Decoder(list[Event]).decode
 _decode_event = msgspec.json.Decoder(Event).decode
+_ARGS = frozenset(Args.__struct_encode_fields__)
+_LISTS = ("Input Dims", "Process Group Ranks")
 
 
-def event_from(fields: dict[str, Any]) -> Event:
+def event_from(parsed: dict[str, Any]) -> Event:
     """The event that parsed JSON describes. A field of a type that makes no sense counts as missing."""
-    if (event := _decode(fields)) is not None:
-        return event
-    fields = dict(fields)
-    if isinstance(fields.get("name"), int | Decimal):
-        fields["name"] = str(fields["name"])
-    if isinstance(args := fields.get("args"), dict):
-        fields["args"] = {key: value for key, value in args.items() if _decode({"args": {key: value}})}
-    return _decode({key: value for key, value in fields.items() if _decode({key: value})}) or Event()
-
-
-def _decode(fields: dict[str, Any]) -> Event | None:
+    fields: dict[str, Any] = {key: value for key, value in parsed.items() if _is_scalar(value)}
+    for key in ("ph", "cat", "name"):
+        fields[key] = str(fields.get(key, ""))
+    args = parsed["args"] if isinstance(parsed.get("args"), dict) else {}
+    fields["args"] = {key: args[key] for key in args.keys() & _ARGS if key in _LISTS or _is_scalar(args[key])}
     try:
-        return _decode_event(json.dumps(fields, ensure_ascii=False, default=_digits).encode(errors="replace"))
-    except msgspec.DecodeError:
-        return None
+        return _decode_event(_encode(fields).encode(errors="replace"))
+    except msgspec.ValidationError:
+        return _decode_event(_encode(fields | {"ts": None, "dur": None}).encode(errors="replace"))
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in (str, int, Decimal)
 
 
 def _digits(number: Decimal) -> int | str:
     """As text a time keeps every digit, and an id such as 7.0 stays the id 7."""
     return int(number) if number.adjusted() < 30 and number == number.to_integral_value() else str(number)
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=_digits).encode
