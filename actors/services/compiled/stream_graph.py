@@ -1,0 +1,93 @@
+"""A model's physical streams and the events between them, as Graphviz DOT."""
+
+import html
+from collections.abc import Iterator, Sequence
+
+from headtail.actors.services.compiled.tasks import SIGNAL_TYPES, as_task, pair_events
+from headtail.events.graphs import Model, Node, TaskType
+
+_BLUE = ',color="blue"'
+# Graphviz reads entities in every label, and has no way to show a control character.
+_VISIBLE = dict.fromkeys([*range(32), *range(127, 160), 0xFFFE, 0xFFFF], "\ufffd")
+_QUOTED = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"}) | _VISIBLE
+
+
+def stream_graph(model: Model) -> str:
+    nodes = model.nodes
+    streams: list[list[int]] = [[] for _ in range(max((node.stream for node in nodes), default=-1) + 1)]
+    for position, node in enumerate(nodes):
+        if node.stream >= 0:
+            streams[node.stream].append(position)
+    branches = {
+        stream for node in nodes if node.type == "StreamSwitch" for stream in node.active_streams or ()
+    }
+    lines = [f"digraph {_quote(model.name)}{{", 'rankdir="LR";', 'node[shape="plaintext"];']
+    lines.append('edge[style="dashed",arrowhead="none"];')
+    for stream, positions in enumerate(streams):
+        lines += _stream(nodes, stream, positions, _BLUE if stream in branches else "")
+    lines += _events(nodes, streams)
+    if branches:
+        lines += _activations(nodes)
+    return "\n".join([*lines, "}", ""])
+
+
+def _stream(nodes: Sequence[Node], stream: int, positions: list[int], colour: str) -> Iterator[str]:
+    ordinary = [k for k in positions if nodes[k].type not in SIGNAL_TYPES]
+    rows = [
+        f"<b>Stream{stream}</b>",
+        f"{len(positions)}({len(ordinary)}+{len(positions) - len(ordinary)})nodes",
+    ]
+    if label := next((nodes[k].stream_label for k in positions if nodes[k].stream_label), ""):
+        text = html.escape(label.translate(_VISIBLE)).replace("\\", "\\\\")
+        rows.append(f"<i>Label:{text}</i>")
+    table = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+    yield '{rank="same";'
+    yield f'edge[style="solid",penwidth=2{colour}];'
+    if colour:
+        yield 'node[fontcolor="blue"];'
+    yield f'Stream{stream}[label=<<table border="0">{table}</table>>];'
+    yield f'End{stream}[shape="point"{colour}];'
+    for k in ordinary:
+        node = nodes[k]
+        lines = [node.name, f"(id:{node.id})"]
+        if node.active_streams is not None:
+            lines.append(f"(active streams:{','.join(map(str, node.active_streams))})")
+        yield f"S{stream}N{k}[label={_quote(*lines)}];"
+    yield "->".join([f"Stream{stream}", *(f"S{stream}N{k}" for k in ordinary), f"End{stream};"])
+    yield "}"
+
+
+def _events(nodes: Sequence[Node], streams: list[list[int]]) -> Iterator[str]:
+    """A record belongs to the ordinary node before it, and a wait to the one after it."""
+    signals = [k for k, node in enumerate(nodes) if node.type in SIGNAL_TYPES]
+    tasks = [as_task(nodes[k]) for k in signals]
+    before = {k: name for positions in streams for k, name in _nearest_ordinary(nodes, positions)}
+    after = {k: name for positions in streams for k, name in _nearest_ordinary(nodes, positions[::-1])}
+    for record, wait in sorted((r, w) for w, r in pair_events(tasks).items() if r is not None):
+        if signals[record] in before and signals[wait] in after:
+            label = f"{'Event' if tasks[wait].type == TaskType.EVENT_WAIT else 'Notify'}{tasks[wait].event}"
+            yield f'{before[signals[record]]}->{after[signals[wait]]}[label="{label}",arrowhead="normal"];'
+
+
+def _nearest_ordinary(nodes: Sequence[Node], positions: list[int]) -> Iterator[tuple[int, str]]:
+    last = None
+    for k in positions:
+        if nodes[k].type not in SIGNAL_TYPES:
+            last = k
+        elif last is not None:
+            yield k, f"S{nodes[last].stream}N{last}"
+
+
+def _activations(nodes: Sequence[Node]) -> Iterator[str]:
+    for k, node in enumerate(nodes):
+        if node.active_streams is not None and node.stream >= 0:
+            colour = _BLUE if node.type == "StreamSwitch" else ""
+            yield f"AN{k}[label={_quote(f'{node.name}(id: {node.id},stream: {node.stream})')}];"
+            for stream in node.active_streams:
+                if stream >= 0:
+                    yield f'AS{stream}[label="Stream{stream}"];'
+                    yield f'AN{k}->AS{stream}[label="active",arrowhead="normal"{colour}];'
+
+
+def _quote(*lines: str) -> str:
+    return '"' + "\\n".join(line.translate(_QUOTED) for line in lines) + '"'

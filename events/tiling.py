@@ -1,0 +1,33 @@
+"""What happens to a device's tiling resources.
+
+A device has a table of ids for its kernels, named "", and one for each compiled graph that it has loaded.
+"""
+
+import attrs
+
+from headtail.events.messages import Message
+
+# key, block_dim, workspaces, data, clear_atomic, cond, schedule_mode, local_memory_size, aicpu_block_dim
+TilingFields = tuple[int, int, tuple[int, ...], bytes, bool, int, int, int, int]
+
+
+@attrs.define(weakref_slot=False)
+class TilingDefined(Message):
+    """A result enters the device's own table. Equal results are not shared, so each gets a handle."""
+
+    handle: int
+    fields: TilingFields
+
+
+@attrs.define(weakref_slot=False)
+class TilingStored(Message):
+    """A new id stands for the result with this handle."""
+
+    id: int
+    handle: int
+    operator: str = ""  # empty where the id was recovered
+
+
+@attrs.define(weakref_slot=False)
+class TilingUsesOpIds(Message):
+    """From here on, an operator's id decides the ids of its results."""

@@ -1,0 +1,107 @@
+"""Puts a file's ModelDef messages together as one compiled graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from headtail.events.errors import InputError
+from headtail.events.graphs import CompiledGraph, Model, Node, Task, TaskType
+from headtail.replay.graphs.attributes import AttributeReader, Attributes, as_text
+from headtail.replay.graphs.definitions import DTYPES, GraphDef, ModelDef, ModelTaskDef, TaskDef
+from headtail.replay.graphs.nodes import NodeReader
+
+_COUNTS = ("weight_size", "memory_size", "zero_copy_memory_size", "stream_num", "event_num")
+_NOTIFIES = (TaskType.NOTIFY_RECORD, TaskType.NOTIFY_WAIT)
+
+
+@attrs.frozen
+class StoredModel:
+    definition: ModelDef
+    tasks: ModelTaskDef | None = None
+
+
+def assemble(
+    stored: Sequence[StoredModel],
+    dynamic: bool = False,
+    tiling_partition: bytes = b"",
+    dtypes: Mapping[int, str] = DTYPES,
+) -> CompiledGraph:
+    """The first model is the root. Each further one is a compiled part of it."""
+    if not all(model.definition.graph for model in stored):
+        raise InputError("the model holds no graph", "Check that the file is a compiled graph, and is whole")
+    first = stored[0]
+    reader = NodeReader(AttributeReader(first.definition.attr), dtypes)
+    root, *rest = first.definition.graph
+    flags = reader.attributes(root.attr)
+    partitioned = flags.flag("_dynamic_shape_partitioned")
+    subgraphs = {graph.name: graph for graph in rest}
+    called = {name: k for k, name in enumerate(dict.fromkeys(_called_by(root)))}
+
+    parts = [(model.definition.graph[0], model) for model in stored[1:]]
+    if partitioned and not parts and first.tasks is None:  # JSON and dumps keep the parts as subgraphs
+        parts = [(subgraphs[name], first) for name in called if name in subgraphs]
+    parts.sort(key=lambda part: called.get(part[0].name, len(called)))
+    if len({root.name, *(graph.name for graph, _ in parts)}) <= len(parts):
+        raise InputError("two of its models have the same name", "Copy or compile it again")
+    for model in stored[1:]:
+        subgraphs |= {graph.name: graph for graph in model.definition.graph}
+    for graph, _ in parts:
+        del subgraphs[graph.name]
+
+    models = [_model(reader, graph, model, subgraphs) for graph, model in [(root, first), *parts]]
+    if parts and (partitioned or (first.tasks is None and models[0].stream_num is None)):
+        models[0] = Model(root.name, models[0].nodes, compiled=False)
+    dynamic = dynamic or partitioned or flags.flag("_graph_unknown_flag")
+    return CompiledGraph(tuple(models), dynamic, (), tiling_partition)
+
+
+def _called_by(graph: GraphDef) -> Iterator[str]:
+    return (name for op in graph.op for name in op.subgraph_name)
+
+
+def _model(reader: NodeReader, graph: GraphDef, stored: StoredModel, subgraphs: dict[str, GraphDef]) -> Model:
+    of_model, of_graph = reader.attributes(stored.definition.attr), reader.attributes(graph.attr)
+    nodes = tuple(reader.walk(graph, subgraphs))
+    names = of_model.texts("task_index_op_name")
+    is_main = graph.name == stored.definition.graph[0].name
+    return Model(
+        graph.name,
+        nodes,
+        unknown_shape=_unknown_shape(graph, of_graph),
+        tasks=None if stored.tasks is None else tuple(_tasks(stored.tasks, nodes, names)),
+        task_names=names if stored.tasks is None and is_main and names else None,
+        p2p_memory_size=of_model.integer("p2p_memory_size", 0),
+        sub_memory_info=of_model.rows("sub_memory_info"),
+        stream_map=of_graph.text("_split_logic_stream_2_origin_logic_stream", None),
+        custom_streams=of_graph.text("_custom_logical_stream_ids", ""),
+    )._replace(**{name: of_model.integer(name, None) for name in _COUNTS})  # type: ignore[arg-type]
+
+
+def _unknown_shape(graph: GraphDef, held: Attributes) -> bool:
+    if "_graph_unknown_flag" in held:
+        return held.flag("_graph_unknown_flag")
+    return graph.name.endswith("_unknow")  # GE's spelling
+
+
+def _tasks(stored: ModelTaskDef, nodes: Sequence[Node], listed: Sequence[str]) -> Iterator[Task]:
+    by_id = {node.id: node for node in reversed(nodes)}
+    for position, task in enumerate(stored.task):
+        op_index, activates = _body(task)
+        node = None if op_index is None else by_id.get(op_index)
+        name = node.name if node else listed[position] if position < len(listed) else f"task_{position}"
+        call = (
+            as_text(task.kernel_hccl.hccl_type) or (node.type if node else "")
+            if task.type == TaskType.HCCL
+            else ""
+        )
+        event = task.notify_id if task.type in _NOTIFIES else task.event_id
+        yield Task(task.type, task.stream_id, name, event, call, activates)
+
+
+def _body(task: TaskDef) -> tuple[int | None, tuple[int, ...]]:
+    """The id of the task's operator, and the stream that it starts."""
+    for field, body in task.ListFields():  # type: ignore[attr-defined]
+        if field.message_type:
+            starts = (body.stream_id,) if field.name.startswith("stream_") else ()
+            return getattr(body, "context", body).op_index, starts
+    return None, ()

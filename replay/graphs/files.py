@@ -1,0 +1,104 @@
+"""Reads a compiled graph from a file of any form. Each form's libraries are imported only for its files."""
+
+import enum
+import mmap
+import re
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+
+import attrs
+
+from headtail.actors.services.compiled.summary import checked_options, summarise
+from headtail.events.errors import InputError
+from headtail.events.graphs import CompiledGraph
+from headtail.replay.readers.inputs import InputFile
+
+FORMS = "an .om model, atc's JSON, a ge_proto_*.txt dump, or a graph in YAML"
+
+
+class Form(enum.Enum):
+    OM = enum.auto()
+    JSON = enum.auto()
+    TEXT = enum.auto()
+    YAML = enum.auto()
+
+
+_PATTERNS = {
+    Form.OM: rb"\AIMOD",
+    Form.YAML: rb"^(?:nodes|models) *:|\A\s*\{(?s:.*?)[\"']?\b(?:nodes|models)[\"']?\s*:\s*\[",
+    Form.JSON: rb'\A\s*\{(?s:.*?)(?:"attr"\s*:\s*\[\s*\{\s*"(?:key|value)"|"graph"\s*:\s*\[)',
+    Form.TEXT: rb"^\s?(?:\w+ ?: ?\S+ +)*graph\s*:?\s*\{|\A\s*attr\s*\{",
+}
+_NAMES = {Form.OM: r".*\.om", Form.TEXT: r"ge_proto_.*\.txt"}
+_MISTAKES = (
+    (rb"\Aversion https://git-lfs", "this is a Git LFS pointer, not the model", "Run `git lfs pull`"),
+    (rb"\Air_version:", "this is a dump in ONNX's form", "Use the ge_proto_*.txt file of the same stage"),
+    (rb"\A(?:\xff\xfe|\xfe\xff)", "the text is UTF-16", "Save it as UTF-8"),
+    (rb"\A\s*\Z", "the file is empty", "Copy it again"),
+)
+
+
+def form_of(file: InputFile) -> Form | None:
+    """By content. The name only speaks for a file that is too damaged to tell."""
+    start = file.start.removeprefix(b"\xef\xbb\xbf")
+    by_content = (form for form in Form if re.search(_PATTERNS[form], start, re.MULTILINE))
+    by_name = (form for form, name in _NAMES.items() if re.fullmatch(name, file.name, re.IGNORECASE))
+    return next(by_content, None) or next(by_name, None)
+
+
+def read_graph(
+    source: PathLike[str] | str | InputFile, options: Mapping[str, str] | None = None
+) -> CompiledGraph:
+    """`options` are GE's compile options, which no model file keeps. The graph is sure to have a summary."""
+    file = source if isinstance(source, InputFile) else InputFile(Path(source))
+    given = checked_options(options or {})
+    try:
+        graph = _read(file)
+        if given:
+            graph = attrs.evolve(graph, options=checked_options(dict(graph.options + given)))
+        summarise(graph)
+    except InputError as error:
+        error.path = error.path or file.path
+        raise
+    return graph
+
+
+def _read(file: InputFile) -> CompiledGraph:
+    for pattern, cause, remedy in _MISTAKES:
+        if re.match(pattern, file.start):
+            raise InputError(cause, remedy)
+    by_suffix = {".json": Form.JSON, ".yaml": Form.YAML, ".yml": Form.YAML}.get(
+        Path(file.name).suffix.lower()
+    )
+    with file.mapped() as data:
+        match form_of(file) or by_suffix:
+            case Form.OM:
+                from headtail.replay.graphs.om_file import read_om
+
+                return read_om(data)
+            case Form.JSON:
+                from headtail.replay.graphs.json_file import read_json
+
+                return read_json(data)
+            case Form.TEXT:
+                from headtail.replay.graphs.text_dump import read_text_dump
+
+                return read_text_dump(data)
+            case Form.YAML:
+                from headtail.replay.graphs.yaml_graph import GraphSpec
+                from headtail.replay.yaml_file import Walker, compose
+
+                return Walker().build(compose(_yaml_text(data)), GraphSpec).build("graph")
+    raise InputError("this is not a compiled graph", f"Give {FORMS}")
+
+
+def _yaml_text(data: mmap.mmap | bytes) -> str:
+    from headtail.replay.yaml_file import MAX_BYTES
+
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the file is over the limit of {MAX_BYTES >> 20} MiB for YAML", "Shorten it")
+    try:
+        return data[:].decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("the text is not UTF-8", "Save it as UTF-8") from None

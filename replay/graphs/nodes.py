@@ -1,0 +1,94 @@
+"""Turns GE's operators into nodes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from headtail.actors.services.compiled.tasks import INPUT_TYPES, SIGNAL_TYPES
+from headtail.actors.services.tiling_manager import SUPER_KERNEL
+from headtail.events.errors import InputError
+from headtail.events.graphs import MAX_STREAMS, Node, Tensor, WeightFile
+from headtail.replay.graphs.attributes import AttributeReader, Attributes
+from headtail.replay.graphs.definitions import GraphDef, OpDef, TensorDescriptor
+
+
+@attrs.frozen
+class NodeReader:
+    attributes: AttributeReader
+    dtypes: Mapping[int, str]
+
+    def walk(self, graph: GraphDef, subgraphs: dict[str, GraphDef]) -> Iterator[Node]:
+        """Each node, then those of its subgraphs. A subgraph leaves `subgraphs` once it is reached."""
+        scopes = 0
+        stack = [(0, iter(graph.op))]
+        while stack:
+            scope, ops = stack[-1]
+            for op in ops:
+                yield self._node(op, scope)
+                if op.subgraph_name:
+                    called = [subgraphs.pop(name) for name in op.subgraph_name if name in subgraphs]
+                    stack += reversed([(scopes + k, iter(g.op)) for k, g in enumerate(called, 1)])
+                    scopes += len(called)
+                    break
+            else:
+                stack.pop()
+
+    def _node(self, op: OpDef, scope: int, inner: bool = False) -> Node:
+        if op.stream_id >= MAX_STREAMS:
+            cause = f"'{op.name}' is on stream {op.stream_id:,}, past the limit of {MAX_STREAMS:,} streams"
+            raise InputError(cause, "The file may be damaged: copy or compile it again")
+        edges = [edge.rpartition(":") for edge in op.input if edge]
+        inputs = tuple([name if colon else port for name, colon, port in edges if port != "-1"])
+        held = self.attributes(op.attr)
+        fields = self._stream_fields(held) if held else {}
+        if op.type == SUPER_KERNEL and "_sk_sub_graph" in held and not inner:
+            fields["inner"] = tuple(
+                self._node(node, 0, inner=True) for node in held.graph("_sk_sub_graph").op
+            )
+        fields |= self._fields_of_type(op, held)
+        return Node(op.name, op.type, op.id, op.stream_id, scope, inputs, len(inputs) < len(edges), **fields)
+
+    def _stream_fields(self, held: Attributes) -> dict[str, Any]:
+        attached = [held.integer("_attached_stream_id", -1)]
+        if "_attached_stream_info_list" in held:
+            infos = (self.attributes(info.attr) for info in held.groups("_attached_stream_info_list"))
+            attached = [info.integer("_attached_resource_id", -1) for info in infos]
+        return {
+            "active_streams": held.integers("active_stream_list") if "active_stream_list" in held else None,
+            "stream_label": held.text("_stream_label", ""),
+            "logical_stream": held.integer("_logic_stream_id", None),
+            "user_stream_label": held.text("_user_stream_label", None),
+            "attached_streams": tuple(stream for stream in attached if stream >= 0),
+            "used_stream_num": held.integer("used_stream_num", 0),
+            "tiling_ids": held.integers("_op_tiling_ids"),
+        }
+
+    def _fields_of_type(self, op: OpDef, held: Attributes) -> dict[str, Any]:
+        match op.type:
+            case "NetOutput":
+                return {
+                    "offsets": tuple(op.input_i),
+                    "outputs": tuple(map(self._tensor, op.input_desc)),
+                    "no_tiling": held.flag("_op_no_tiling"),
+                    "getnext_sink_dynamic": held.flag("getnext_sink_dynamic"),
+                }
+            case "FileConstant":
+                place = held.text("location", ""), held.integer("offset", 0), held.integer("length", 0)
+                return {
+                    "weight_file": WeightFile(*place, held.text("file_path", ""), held.text("file_id", ""))
+                }
+            case kind if kind in INPUT_TYPES:
+                return {"input_index": held.integer("index", None), "offsets": tuple(op.output_i)}
+            case kind if kind in SIGNAL_TYPES:
+                return {"event": held.integer("notify_id", held.integer("event_id", None))}
+        return {}
+
+    def _tensor(self, descriptor: TensorDescriptor) -> Tensor:
+        held, dtype = self.attributes(descriptor.attr), descriptor.dtype
+        return Tensor(
+            tuple(descriptor.shape.dim) if descriptor.shape else (),
+            self.dtypes.get(dtype, dtype) if isinstance(dtype, int) else dtype,
+            descriptor.layout,
+            held.rows("shape_range") if "shape_range" in held else None,
+        )

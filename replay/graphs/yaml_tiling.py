@@ -1,0 +1,40 @@
+"""A tiling result as it is written in a scenario or a graph."""
+
+from typing import Annotated
+
+import attrs
+
+from headtail.actors.services.tiling_manager import TilingResult
+from headtail.events.errors import InputError
+from headtail.events.units import parse_size, shorten
+from headtail.replay.yaml_file import Parsed
+
+
+def _hex(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text.strip().removeprefix("0x"))
+    except ValueError:
+        raise InputError(f"'{shorten(text, 40)}' is not bytes in hex", "Write it like 01 00 ff 20") from None
+
+
+Size = Annotated[int, Parsed(parse_size, "4KiB")]
+
+
+@attrs.frozen
+class TilingSpec:
+    key: int = 0
+    block_dim: int = 0
+    workspaces: list[Size] = attrs.Factory(list)
+    data: Annotated[bytes, Parsed(_hex, "01 00 ff 20")] = b""
+    clear_atomic: bool = False
+    cond: int = 0
+    schedule_mode: int = 0
+    local_memory_size: Size = 0
+    aicpu_block_dim: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        self.result()  # so that a value out of range is refused with its line
+
+    def result(self) -> TilingResult:
+        """A new one each time, which nothing shares yet."""
+        return TilingResult(**attrs.asdict(self))
