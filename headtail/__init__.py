@@ -1,1 +1,44 @@
-"""headtail."""
+"""A flight recorder that can be replayed, for jobs on GPUs and NPUs."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from headtail.actors.live import record as record
+    from headtail.actors.live import span as span
+    from headtail.events.errors import InputError as InputError
+    from headtail.replay.comparison import diff as diff
+    from headtail.replay.explanation import explain as explain
+    from headtail.replay.loading import load as load
+    from headtail.replay.page import report as report
+    from headtail.replay.prediction import whatif as whatif
+    from headtail.replay.run import Run as Run
+    from headtail.scenarios.launcher import simulate as simulate
+    from headtail.scenarios.rig import Rig as Rig
+
+# Each is imported when it is first used: every command and every pytest run imports this module.
+_HOMES = {
+    "InputError": "events.errors",
+    "Rig": "scenarios.rig",
+    "Run": "replay.run",
+    "diff": "replay.comparison",
+    "explain": "replay.explanation",
+    "load": "replay.loading",
+    "record": "actors.live",
+    "report": "replay.page",
+    "simulate": "scenarios.launcher",
+    "span": "actors.live",
+    "whatif": "replay.prediction",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'headtail' has no attribute '{name}'")
+    import importlib
+
+    found = globals()[name] = getattr(importlib.import_module(f"headtail.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

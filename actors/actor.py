@@ -1,0 +1,72 @@
+"""What all actors share: a table of handlers, and an inbox that belongs to their runtime."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import attrs
+import pykka
+
+from headtail.events.messages import Message
+from headtail.events.tables import LazyTable
+
+Handler = Callable[[Any], None]
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def handles(*kinds: type[Message]) -> Callable[[F], F]:
+    """Marks a method of an actor, or of one of its parts, as its handler for exactly these kinds."""
+
+    def mark(method: F) -> F:
+        vars(method)["handles"] = kinds
+        return method
+
+    return mark
+
+
+def _find_handlers(owner: type) -> dict[type, str]:
+    methods = ((name, method) for base in reversed(owner.__mro__) for name, method in vars(base).items())
+    return {kind: name for name, method in methods for kind in getattr(method, "handles", ())}
+
+
+HANDLER_NAMES = LazyTable(_find_handlers)  # by class, then by kind of message
+
+
+@attrs.frozen
+class Look:
+    """Ask an actor this to have `view(actor)` run in its turn. It is not logged, so it must change nothing."""
+
+    view: Callable[[Any], object]
+
+
+class Home(Protocol):
+    """The side of a runtime that an actor sees."""
+
+    def make_inbox(self, actor: "Actor") -> Any: ...
+
+
+class Actor(pykka.ThreadingActor):
+    """State that only logged messages change. It reads no clock, draws no random number and opens no file."""
+
+    use_daemon_thread = True
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        super().__init__()
+
+    def _create_actor_inbox(self) -> Any:  # type: ignore[override]
+        return self._home.make_inbox(self)
+
+    def parts(self) -> tuple[object, ...]:
+        """The objects that hold this actor's state and its handlers."""
+        return (self,)
+
+    def handlers(self, kind: type) -> list[Handler]:
+        named = ((part, HANDLER_NAMES[type(part)].get(kind)) for part in self.parts())
+        return [getattr(part, name) for part, name in named if name]
+
+    def on_receive(self, message: Any) -> object:
+        if isinstance(message, Look):
+            return message.view(self)
+        raise TypeError(
+            f"{type(self).__name__} takes headtail messages and Look, not {type(message).__name__}"
+        )

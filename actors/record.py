@@ -1,0 +1,47 @@
+"""What is known of a device's record: its sources, how they end, and what they say of its host."""
+
+from headtail.actors.actor import handles
+from headtail.events.messages import Ending, HostWaits, RecordEnded, RecordStarted, Remark
+from headtail.events.values import Lane
+
+
+class Record:
+    def __init__(self) -> None:
+        self.starts: list[RecordStarted] = []
+        self.ends: list[RecordEnded] = []
+        self.remarks: list[str] = []
+        self.host_waits: dict[
+            Lane, HostWaits
+        ] = {}  # the latest on each stream; over once its op has finished
+
+    @handles(RecordStarted)
+    def on_start(self, start: RecordStarted) -> None:
+        self.starts.append(start)
+
+    @handles(RecordEnded)
+    def on_end(self, end: RecordEnded) -> None:
+        self.ends.append(end)
+
+    @handles(Remark)
+    def on_remark(self, remark: Remark) -> None:
+        self.remarks.append(remark.text)
+
+    @handles(HostWaits)
+    def on_host_wait(self, wait: HostWaits) -> None:
+        self.host_waits[wait.on] = wait
+
+    @property
+    def ended(self) -> bool:
+        return len(self.ends) >= len(self.starts)
+
+    @property
+    def cut(self) -> bool:
+        return any(end.how is Ending.CUT for end in self.ends)
+
+    @property
+    def host(self) -> str:
+        return next((start.host for start in self.starts if start.host), "")
+
+    @property
+    def model(self) -> str:
+        return next((start.model for start in self.starts if start.model), "")

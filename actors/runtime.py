@@ -1,0 +1,118 @@
+"""The deterministic runtime: it logs each message, then runs its handlers on the calling thread."""
+
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from headtail.actors.actor import HANDLER_NAMES, Actor, Handler
+from headtail.actors.counter import Counter
+from headtail.actors.device import Device
+from headtail.actors.group import Group
+from headtail.actors.spans import StepRule
+from headtail.actors.stream import Stream
+from headtail.events.log import LogWriter
+from headtail.events.messages import Message, OpMessage
+from headtail.events.tables import LazyTable
+from headtail.events.values import GroupId, Lane, WorkKind
+
+A = TypeVar("A", bound=Actor)
+_COMM = WorkKind.COMM
+
+
+class Runtime:
+    """Actors come to life when the first message concerns them, or when their table is indexed.
+
+    A message concerns the stream, device and counter of its lane. Of the messages about ops, the counter gets
+    those of communication alone, and their group gets them too.
+    """
+
+    def __init__(self, log: LogWriter | None = None, step: str | None = None) -> None:
+        self.log = log
+        self.step_rule = StepRule(step)
+        self.count = 0
+        self.latest_ns: int | None = None
+        steps = LazyTable(self.step_rule.pattern_of)
+        self.devices = LazyTable[tuple[int, int], Device](
+            lambda place: self._start(Device(self, *place, steps))
+        )
+        self.counters = LazyTable[tuple[int, int], Counter](lambda _: self._start(Counter(self)))
+        self.streams = LazyTable[Lane, Stream](lambda lane: self._start(Stream(self, lane)))
+        self.groups = LazyTable[GroupId, Group](lambda group: self._start(Group(self, group)))
+        self._routes = LazyTable[type, dict[Lane, Sequence[Handler]]](
+            lambda kind: LazyTable(partial(self._route, kind))
+        )
+        self._group_routes = LazyTable[type, dict[GroupId | None, Sequence[Handler]]](
+            lambda kind: LazyTable(lambda group: self._handlers(self.groups[group], kind) if group else ())
+        )
+
+    def post(self, messages: Sequence[Message]) -> None:
+        """The one way in, for a simulator, a reader, a log and a `tell` alike."""
+        if self.log:
+            self.log.append(messages)
+        self.count += len(messages)
+        at_ns = next((message.at_ns for message in reversed(messages) if message.at_ns is not None), None)
+        if at_ns is not None and (self.latest_ns is None or at_ns > self.latest_ns):
+            self.latest_ns = at_ns
+        routes = self._routes
+        for message in messages:
+            for handle in routes[type(message)][message.lane]:
+                handle(message)
+
+    def make_inbox(self, actor: Actor) -> Any:
+        return _CallingInbox(self, actor)
+
+    def _start(self, actor: A) -> A:
+        # Not `Actor.start`: pykka's global registry would keep every finished run alive.
+        return actor
+
+    def _handlers(self, actor: Actor, kind: type) -> list[Handler]:
+        return actor.handlers(kind)
+
+    def _route(self, kind: type, lane: Lane) -> Sequence[Handler]:
+        place = lane.rank, lane.device
+        handlers = self._handlers(self.devices[place], kind)
+        if kind in HANDLER_NAMES[Stream]:
+            handlers += self._handlers(self.streams[lane], kind)
+        counter_handlers = self._handlers(self.counters[place], kind)
+        if not issubclass(kind, OpMessage):
+            return handlers + counter_handlers
+        group_routes = self._group_routes[kind]
+
+        def pass_on_communication(message: OpMessage) -> None:
+            if message.work.kind is _COMM:
+                for handle in counter_handlers:
+                    handle(message)
+                for handle in group_routes[message.work.group]:
+                    handle(message)
+
+        return [*handlers, pass_on_communication]
+
+
+class _CallingInbox:
+    """Where `tell`, `ask` and proxies land: nothing is queued, the caller does the work."""
+
+    def __init__(self, runtime: Runtime, actor: Actor) -> None:
+        self._runtime, self._actor = runtime, actor
+
+    def put(self, envelope: Any) -> None:
+        if isinstance(envelope.message, Message):
+            self._runtime.post([envelope.message])
+            answer = None
+        else:
+            answer = self._actor._handle_receive(envelope.message)
+        if envelope.reply_to is not None:
+            envelope.reply_to.set(answer)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Messages form no cycles, and looking for some among millions of them takes a third of a run."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

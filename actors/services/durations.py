@@ -1,0 +1,5 @@
+"""Service state."""
+
+
+class DurationsState:
+    pass

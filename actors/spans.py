@@ -1,0 +1,49 @@
+"""The host spans of one device: the open ones, statistics of the rest, and the time of each step."""
+
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+import attrs
+
+from headtail.actors.actor import handles
+from headtail.actors.tally import Tally
+from headtail.events.messages import SpanBegan, SpanEnded
+from headtail.events.values import Label, SpanKind
+
+
+@attrs.frozen
+class StepRule:
+    """Which spans mark a step. Where several patterns have matches, the first is meant."""
+
+    glob: str | None = None
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        return ("ProfilerStep#*", "step") if self.glob is None else (self.glob,)
+
+    def pattern_of(self, label: Label) -> str | None:
+        if self.glob is None and label.kind is not SpanKind.USER:
+            return None
+        return next((p for p in self.patterns if label.name == p or fnmatchcase(label.name, p)), None)
+
+
+class Spans:
+    def __init__(self, step_patterns: dict[Label, str | None]) -> None:
+        self.open: dict[int, SpanBegan] = {}
+        self.tallies: defaultdict[Label, Tally] = defaultdict(Tally)
+        self.steps_ns: dict[str, list[int]] = {}  # by the pattern that matched
+        self._step_patterns = step_patterns
+
+    @handles(SpanBegan)
+    def on_begin(self, began: SpanBegan) -> None:
+        self.open[began.span] = began
+
+    @handles(SpanEnded)
+    def on_end(self, ended: SpanEnded) -> None:
+        began = self.open.pop(ended.span, None)
+        if began is None or began.at_ns is None or ended.at_ns is None:
+            return
+        took_ns = ended.at_ns - began.at_ns
+        self.tallies[began.label].add(took_ns)
+        if pattern := self._step_patterns[began.label]:
+            self.steps_ns.setdefault(pattern, []).append(took_ns)

@@ -1,0 +1,71 @@
+"""A stream: its open ops, what they wait for, and statistics of the finished ones."""
+
+from collections import defaultdict
+
+from headtail.actors.actor import Actor, Home, handles
+from headtail.actors.tally import Progress, Tally
+from headtail.events.evidence import OpDone, OpTimedOut
+from headtail.events.messages import OpHead, OpLaunched, OpTail, OpWaits
+from headtail.events.values import Lane, Work
+
+
+class Stream(Actor):
+    def __init__(self, home: Home, lane: Lane) -> None:
+        super().__init__(home)
+        self.lane = lane
+        self.unfinished: dict[int, OpLaunched] = {}
+        self.running: dict[int, OpHead] = {}  # several, where kernels overlap
+        self.waits: dict[int, list[OpWaits]] = {}
+        self.timed_out: dict[int, OpTimedOut] = {}
+        self.tallies: defaultdict[Work, Tally] = defaultdict(Tally)
+        self.last_done: OpDone | None = None
+        self._finished = 0
+        self._busy_ns = 0
+        self._busy_since_ns: int | None = None
+
+    @handles(OpLaunched)
+    def on_launch(self, launch: OpLaunched) -> None:
+        self.unfinished[launch.op] = launch
+
+    @handles(OpWaits)
+    def on_wait(self, wait: OpWaits) -> None:
+        self.waits.setdefault(wait.op, []).append(wait)
+
+    @handles(OpHead)
+    def on_head(self, head: OpHead) -> None:
+        if not self.running:
+            self._busy_since_ns = head.at_ns
+        self.running[head.op] = head
+
+    @handles(OpTail)
+    def on_tail(self, tail: OpTail) -> None:
+        op, at_ns = tail.op, tail.at_ns
+        self._finished += 1
+        self.unfinished.pop(op, None)
+        if self.waits:
+            self.waits.pop(op, None)
+        head = self.running.pop(op, None)
+        if head is None or head.at_ns is None or at_ns is None:
+            return
+        self.tallies[tail.work].add(at_ns - head.at_ns)
+        if not self.running and self._busy_since_ns is not None:
+            self._busy_ns += at_ns - self._busy_since_ns
+
+    @handles(OpDone)
+    def on_done(self, done: OpDone) -> None:
+        self._finished += 1
+        self.last_done = done
+
+    @handles(OpTimedOut)
+    def on_timeout(self, timeout: OpTimedOut) -> None:
+        self.timed_out[timeout.op] = timeout
+
+    def progress(self) -> Progress:
+        """An op with a head was launched, even where its launch was not recorded."""
+        open_ops = len(self.unfinished.keys() | self.running.keys())
+        return Progress(self._finished + open_ops, self._finished + len(self.running), self._finished)
+
+    def busy_ns(self, now_ns: int) -> int:
+        """Running work counts up to `now_ns`."""
+        since_ns = self._busy_since_ns if self.running else None
+        return self._busy_ns + (0 if since_ns is None else max(0, now_ns - since_ns))

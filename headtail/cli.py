@@ -1,0 +1,80 @@
+"""The command line. A command is `command` in the module of its name, which is imported only when it runs."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+# Here and not in the modules, so that --help imports none of them.
+COMMANDS = {
+    "demo": "Take a short tour, on bundled inputs",
+    "diagnose": "Name the rank that hung a job, and why",
+    "replay": "Summarise a run, whole or at some moment",
+    "explain": "Say why a run takes the time it does",
+    "whatif": "Predict a run with some of its work faster or slower",
+    "diff": "Show what changed between two runs",
+    "report": "Write one self-contained HTML page",
+    "export": "Write a Perfetto trace or a CSV table",
+    "run": "Simulate a scenario, and check what it expects",
+    "explore": "Run a scenario under many seeds, and shrink a failure",
+    "extract": "Write a scenario that hangs as a recorded job did",
+    "schema": "Print the JSON Schema of scenario files",
+    "record": "Record a live program",
+    "watch": "Follow a live recording, and name a hang as it forms",
+    "import": "Keep traces, dumps or console text as one log",
+    "verify": "Check that a log is whole",
+    "cat": "Print the messages of a run",
+    "graph": "Summarise a compiled graph",
+    "codegen": "Write C++ timing probes",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            from headtail.events.errors import nearest
+
+            ctx.fail(f"there is no command '{cmd_name}'. {nearest(cmd_name, COMMANDS)}")
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = importlib.import_module(f"headtail.commands.{module}").command
+        command.name = cmd_name
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from headtail.events.errors import InputError
+
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except (InputError, OSError, MemoryError) as error:
+            from headtail.replay.text.layout import plain
+
+            problem = "out of memory. Try a shorter input" if isinstance(error, MemoryError) else str(error)
+            click.echo(f"error: {plain(problem)}", err=True)
+            ctx.exit(2)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="headtail")
+def main() -> None:
+    """A flight recorder that can be replayed, for jobs on GPUs and NPUs.
+
+    Exit status: 0 if nothing is wrong, 1 for a finding such as a hang, 2 for bad input.
+    """
+    if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal cannot show is no reason to fail
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,115 @@
+"""Options and output that the commands share."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+import msgspec
+
+from headtail.replay.text.layout import plain
+
+if TYPE_CHECKING:
+    from headtail.replay.run import Run
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _parse_params(
+    context: click.Context, option: click.Parameter, settings: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [setting.partition("=") for setting in settings]
+    if not all(name and value for name, _, value in pairs):
+        raise click.BadParameter("write it like --set steps=100")
+    return {name: value for name, _, value in pairs}
+
+
+params_option = click.option(
+    "--set",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_params,
+    help="Set one of its `params`.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+sources_argument = click.argument("sources", metavar="SRC...", nargs=-1, required=True)
+at_option = click.option("--at", metavar="TIME", help="Stop this long after the run's start, such as 1.5s.")
+step_option = click.option("--step", metavar="GLOB", help="The spans that mark a step.")
+rows_option = click.option(
+    "--rows", type=click.IntRange(min=1), default=8, help="Rows to show in each table."
+)
+workers_options = _together(
+    click.option(
+        "--jobs", type=click.IntRange(min=1), help="Processes to use. Default: all cores, if that gains."
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
+)
+# These are keywords of `load`: a command takes them as **reading, and passes them to `load_sources`.
+reading_options = _together(
+    click.option("--salvage", is_flag=True, help="Read what a cut-off trace still holds."),
+    click.option(
+        "--comm", "comm_kernels", multiple=True, metavar="TEXT", help="Kernels named so are communication."
+    ),
+    workers_options,
+)
+
+
+def load_sources(sources: Iterable[str], **reading: Any) -> "Run":
+    """`load`, with a progress bar and the readers' warnings."""
+    from headtail.replay.loading import load
+    from headtail.replay.summary import warnings_of
+
+    with progress_bar("Reading") as progress:
+        run = load(sources, progress=progress, **reading)
+    for warning in warnings_of(run.runtime):
+        warn(warning)
+    if run.torn:
+        warn("a log is torn: its writer stopped early, and only its whole chunks were read")
+    return run
+
+
+def show(as_json: bool, document: object, lines: Callable[[], Iterable[str]]) -> None:
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(document), indent=1))
+    else:
+        echo(lines())
+
+
+def echo(lines: Iterable[str]) -> None:
+    click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def warn(text: str) -> None:
+    click.echo(f"warning: {plain(text)}", err=True)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal only, and gone when the work is done."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+
+    def draw(done: int, total: int) -> None:
+        filled = 30 * done // total
+        click.echo(f"\r{label} {'█' * filled}{'·' * (30 - filled)} {done:,}/{total:,}", nl=False, err=True)
+
+    try:
+        yield draw
+    finally:
+        click.echo("\r\x1b[K", nl=False, err=True)

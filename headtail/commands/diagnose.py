@@ -1,0 +1,22 @@
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.replay.text.diagnosis import diagnosis_lines
+
+
+@click.command()
+@common.sources_argument
+@common.at_option
+@common.json_option
+@common.reading_options
+def command(sources: tuple[str, ...], as_json: bool, **reading: Any) -> None:
+    """Name the rank that hung a job, and why.
+
+    SRC is whatever the job left: flight-recorder dumps, console text (- for standard input), HCCL logs, a
+    headtail log, or a folder of them. The exit status is 1 for a hang or a mismatch.
+    """
+    diagnosis = common.load_sources(sources, **reading).diagnosis
+    common.show(as_json, diagnosis, lambda: diagnosis_lines(diagnosis))
+    click.get_current_context().exit(int(diagnosis.verdict.is_finding))

@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.events.units import count_of
+from headtail.replay.text.layout import plain
+
+
+@click.command()
+@common.sources_argument
+@click.option("-o", "--output", type=common.PATH, required=True, metavar="LOG", help="The log to write.")
+@common.json_option
+@common.reading_options
+def command(sources: tuple[str, ...], output: Path, as_json: bool, **reading: Any) -> None:
+    """Keep traces, dumps or console text as one log, which is smaller and replays faster."""
+    run = common.load_sources(sources, keep=True, **reading)
+    run.save(output)
+    told = (
+        f"Wrote {count_of(run.runtime.count, 'message')} from {count_of(len(run.inputs), 'file')} to {output}"
+    )
+    common.show(as_json, {"messages": run.runtime.count, "complete": run.complete}, lambda: [plain(told)])

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+import click
+
+from headtail.commands import common
+from headtail.events.errors import CorruptLogError
+from headtail.events.log import LogReader, LogState
+from headtail.events.units import count_of
+from headtail.replay.readers.inputs import InputFile
+from headtail.replay.text.layout import bad, doubtful, good
+
+
+@click.command()
+@click.argument("log", type=common.PATH)
+@common.json_option
+def command(log: Path, as_json: bool) -> None:
+    """Check every checksum of LOG, or of each log in a folder. The exit status is 1 for a torn or corrupt one."""
+    checks = [_check(path) for path in (log.is_dir() and sorted(log.rglob("*.htl"))) or [log]]
+    state = max((reader.state for reader, _ in checks), key=list(LogState).index)
+    document = {"state": state, "messages": sum(reader.count for reader, _ in checks)}
+    common.show(as_json, document, lambda: [line for _, line in checks])
+    if as_json and state is LogState.CORRUPT:
+        click.echo("\n".join(line for reader, line in checks if reader.state is state), err=True)
+    click.get_current_context().exit(int(state is not LogState.COMPLETE))
+
+
+def _check(path: Path) -> tuple[LogReader, str]:
+    with InputFile(path).open() as file:
+        reader = LogReader(file, path)
+        try:
+            for _ in reader:
+                pass
+        except CorruptLogError as error:
+            return reader, bad(str(error))
+    messages = count_of(reader.count, "message")
+    if reader.state is LogState.TORN:
+        return reader, doubtful(f"{path}: torn. Its writer stopped early; {messages} can still be replayed.")
+    return reader, good(f"{path}: complete, {messages}.")

@@ -1,0 +1,80 @@
+"""A diagnosis, shaped as its JSON is."""
+
+import enum
+
+import attrs
+
+
+class Verdict(enum.StrEnum):
+    HEALTHY = "healthy"
+    HANG = "hang"
+    MISMATCH = "mismatch"
+    UNKNOWN = "unknown"
+
+    @property
+    def is_finding(self) -> bool:
+        return self in (Verdict.HANG, Verdict.MISMATCH)
+
+
+class Cause(enum.StrEnum):
+    NOT_LAUNCHED = "not_launched"
+    STUCK = "stuck"
+    NO_RECORD = "no_record"
+    MISMATCH = "mismatch"
+    DEADLOCK = "deadlock"
+    LINK = "link"
+
+
+@attrs.frozen
+class Wait:
+    """Edges of the wait-for graph. Like groups that wait in the same op are folded into one."""
+
+    ranks: list[int]
+    op: str  # such as "all_reduce #5"
+    group: str
+    waits_for: list[int]  # empty where the evidence does not say
+
+
+@attrs.frozen
+class Side:
+    """What some members of a disputed collective launched."""
+
+    ranks: list[int]
+    launched: str
+
+
+@attrs.frozen
+class Note:
+    """Something that is known of some ranks."""
+
+    ranks: list[int]
+    text: str
+
+
+@attrs.frozen
+class GroupProgress:
+    """Ranks that have come equally far in groups of one name."""
+
+    group: str
+    ranks: list[int]
+    launched: int
+    head: int | None  # None where heads were not recorded
+    tail: int
+
+
+@attrs.frozen
+class Diagnosis:
+    verdict: Verdict
+    headline: str
+    culprits: list[int] = attrs.Factory(list)
+    cause: Cause | None = None
+    hosts: list[str] = attrs.Factory(list)  # the culprits' machines
+    inferred: bool = False  # by elimination, and not from a chain of waits
+    victims: list[int] = attrs.Factory(list)  # the other ranks that wait
+    missing: list[int] = attrs.Factory(list)  # known ranks that left no record
+    errors: list[Note] = attrs.Factory(list)  # what the culprits last reported, or are doing
+    sides: list[Side] = attrs.Factory(list)
+    waits: list[Wait] = attrs.Factory(list)  # those nearest to the culprits first
+    source_lines: list[Note] = attrs.Factory(list)
+    groups: list[GroupProgress] = attrs.Factory(list)
+    advice: list[str] = attrs.Factory(list)

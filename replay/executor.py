@@ -1,0 +1,97 @@
+"""The one seam for work on many ranks or seeds: this process, a process pool, or a Dask cluster."""
+
+import collections
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+import attrs
+
+from headtail.events.errors import InputError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@attrs.frozen
+class Workers:
+    jobs: int | None = None  # None is every core, where the input is large enough to gain
+    scheduler: str | None = None  # a Dask scheduler's address
+
+    def share(self, tasks: int, worthwhile: bool) -> "Workers | None":
+        """The workers for that many tasks; None if this process should do them itself."""
+        if self.scheduler:
+            return self
+        jobs = min(tasks, self.jobs or (_cores() if worthwhile else 1))
+        return Workers(jobs) if jobs > 1 else None
+
+    def map(self, task: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Results in the order of `items`. Only a few are under way at once, so memory stays flat."""
+        from concurrent.futures import BrokenExecutor
+
+        with self._cluster() if self.scheduler else self._pool() as (executor, width):
+            under_way: collections.deque[Future[R]] = collections.deque()
+            try:
+                for item in items:
+                    under_way.append(executor.submit(task, item))
+                    if len(under_way) > 2 * width:
+                        yield under_way.popleft().result()
+                while under_way:
+                    yield under_way.popleft().result()
+            except BrokenExecutor as error:
+                raise InputError(
+                    "a worker process died, perhaps out of memory", "Try fewer --jobs"
+                ) from error
+            finally:
+                for future in under_way:
+                    future.cancel()
+
+    @contextlib.contextmanager
+    def _pool(self) -> Iterator[tuple["Executor", int]]:
+        from concurrent.futures import ProcessPoolExecutor
+
+        jobs = self.jobs or _cores()
+        with ProcessPoolExecutor(jobs, initializer=_follow_parent) as pool:
+            yield pool, jobs
+
+    @contextlib.contextmanager
+    def _cluster(self) -> Iterator[tuple["Executor", int]]:
+        try:
+            from distributed import Client, KilledWorker
+        except ImportError:
+            raise InputError("--scheduler needs Dask", 'In the checkout, run pip install ".[dask]"') from None
+        try:
+            client = Client(self.scheduler, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {self.scheduler}", "Check the address") from error
+        with client:
+            try:
+                # Without pure=False, equal calls would run once.
+                yield client.get_executor(pure=False), self.jobs or max(2, sum(client.nthreads().values()))
+            except KilledWorker as error:
+                raise InputError(
+                    "one task killed worker after worker", "Give the workers more memory"
+                ) from error
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _follow_parent() -> None:
+    """A worker leaves Ctrl-C to its parent, and goes when its parent does, even by `kill -9`."""
+    import multiprocessing
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -1,0 +1,92 @@
+"""Replay: any source's messages, through the actors, into a run."""
+
+import io
+import os
+from collections.abc import Iterable
+
+from headtail.actors.runtime import Runtime, collector_paused
+from headtail.events.errors import InputError
+from headtail.events.log import LogWriter
+from headtail.events.messages import RecordStarted, Source
+from headtail.events.units import parse_time
+from headtail.replay.executor import Workers
+from headtail.replay.readers.inputs import ReadOptions
+from headtail.replay.recording import Progress, Recording
+from headtail.replay.run import Run, batches_until
+from headtail.replay.sources import find_parts
+
+PathName = os.PathLike[str] | str
+
+
+def load(
+    *sources: PathName | Iterable[PathName],
+    at: int | str | None = None,
+    step: str | None = None,
+    salvage: bool = False,
+    comm_kernels: Iterable[str] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    keep: bool = False,
+    progress: Progress | None = None,
+) -> Run:
+    """Reads logs, traces, dumps or console text, as files or folders, and replays them as one run.
+
+    `at` stops the replay that long after the run's start: nanoseconds, or text such as "1.5ms". `step` is a
+    glob for the spans that mark a step. `keep` holds the messages in memory, compressed, so that a second pass
+    need not read the sources again.
+    """
+    paths = [
+        path for source in sources for path in ([source] if isinstance(source, os.PathLike | str) else source)
+    ]
+    if not paths:
+        raise InputError("no input was named", "Give a file or a folder")
+    parts, inputs = find_parts(paths, ReadOptions(salvage, tuple(comm_kernels)))
+    recording = Recording(parts, inputs, Workers(jobs, scheduler))
+    return replay(recording, parse_time(at) if isinstance(at, str) else at, step, keep, progress)
+
+
+def replay(
+    recording: Recording,
+    at_ns: int | None = None,
+    step: str | None = None,
+    keep: bool = False,
+    progress: Progress | None = None,
+) -> Run:
+    foreign = any(part.size_bytes for part in recording.parts)
+    until_ns = None
+    with collector_paused():
+        if at_ns is not None:
+            if foreign:
+                recording, foreign, progress = recording.in_memory(progress), False, None
+            until_ns = _start_ns(recording) + at_ns
+        kept = io.BytesIO()
+        runtime = Runtime(LogWriter(kept) if keep and foreign else None, step)
+        for batch in batches_until(recording.batches(progress), until_ns):
+            runtime.post(batch)
+    if runtime.log:
+        runtime.log.close()
+        runtime.log, torn = None, recording.torn
+        recording = Recording.of_log(kept.getvalue(), recording.inputs)
+        recording.torn = torn
+    _refuse_two_runs(runtime, recording)
+    return Run(runtime, recording, until_ns)
+
+
+def _start_ns(recording: Recording) -> int:
+    starts = (m.at_ns for batch in recording.batches() for m in batch if type(m) is RecordStarted)
+    return min((at_ns for at_ns in starts if at_ns is not None), default=0)
+
+
+def _refuse_two_runs(runtime: Runtime, recording: Recording) -> None:
+    """A dump and console text can tell of one rank together; two timelines cannot."""
+    for device in runtime.devices.values():
+        sources = [start.source for start in device.record.starts if start.source is not Source.TEXT]
+        if len(sources) > 1:
+            cause = f"rank {device.rank} is recorded more than once ({', '.join(sources[:4])})"
+            raise InputError(
+                cause, "Name the files of one run only", os.path.commonpath(_absolute(recording))
+            )
+
+
+def _absolute(recording: Recording) -> list[str]:
+    return [str(path.absolute()) for path in recording.inputs] or ["."]

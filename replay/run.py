@@ -1,0 +1,84 @@
+"""A run: the actors as its messages left them, and the way back to those messages."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from headtail.actors.runtime import Runtime, collector_paused
+from headtail.events.errors import InputError
+from headtail.events.files import whole_file
+from headtail.events.log import LogWriter
+from headtail.events.messages import Message
+from headtail.replay.diagnosis import diagnose
+from headtail.replay.diagnosis.result import Diagnosis
+from headtail.replay.recording import Recording
+from headtail.replay.summary import Summary, summarise
+from headtail.replay.timeline import Timeline, build_timeline
+
+
+class Run:
+    def __init__(self, runtime: Runtime, recording: Recording | None, until_ns: int | None = None) -> None:
+        """`until_ns` is the moment at which the messages stop, if that is before their end."""
+        self.runtime = runtime
+        self.recording = recording
+        records = [device.record for device in runtime.devices.values()]
+        ended = all(record.ended for record in records)
+        self.until_ns = None if ended else until_ns
+        self.torn = bool(recording and recording.torn)
+        self.complete = (
+            not self.torn and not any(record.cut for record in records) and (ended or until_ns is not None)
+        )
+        starts = [start.at_ns for record in records for start in record.starts if start.at_ns is not None]
+        ends = [end.at_ns for record in records for end in record.ends if end.at_ns is not None]
+        self.start_ns = min(starts, default=0)
+        self.end_ns = max([*ends, self.start_ns, runtime.latest_ns or 0, self.until_ns or 0])
+
+    @property
+    def inputs(self) -> list[Path]:
+        return self.recording.inputs if self.recording else []
+
+    @functools.cached_property
+    def diagnosis(self) -> Diagnosis:
+        with collector_paused():
+            return diagnose(self.runtime, midway=self.until_ns is not None)
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        with collector_paused():
+            return summarise(self.runtime, self.diagnosis, self.start_ns, self.end_ns, self.complete)
+
+    @functools.cached_property
+    def timeline(self) -> Timeline:
+        """Every op and span, from a second pass. Unlike the summary, it grows with the run's length."""
+        with collector_paused():
+            return build_timeline(self.messages(), self.start_ns, self.end_ns)
+
+    def messages(self) -> Iterator[Message]:
+        return itertools.chain.from_iterable(self._batches())
+
+    def save(self, path: os.PathLike[str] | str) -> None:
+        """Keeps the run as one log. What was torn stays torn, so that it never looks whole."""
+        with whole_file(path, self.inputs) as file, collector_paused():
+            writer = LogWriter(file)
+            for batch in self._batches():
+                writer.append(batch)
+            if self.torn:
+                writer.flush()
+            else:
+                writer.close()
+
+    def _batches(self) -> Iterable[list[Message]]:
+        if self.recording is None:
+            raise InputError("this run's messages were not kept", "Run it with a log")
+        return batches_until(self.recording.batches(), self.until_ns)
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.runtime.count:,} messages: {self.diagnosis.headline}>"
+
+
+def batches_until(batches: Iterable[list[Message]], until_ns: int | None) -> Iterable[list[Message]]:
+    if until_ns is None:
+        return batches
+    return ([m for m in batch if m.at_ns is None or m.at_ns <= until_ns] for batch in batches)

@@ -1,0 +1,154 @@
+"""The summary of a run, read off its actors. Its classes are shaped as its JSON is."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+
+import attrs
+
+from headtail.actors.device import Device
+from headtail.actors.occupancy import Totals
+from headtail.actors.runtime import Runtime
+from headtail.actors.services.graphs import LoadedGraph
+from headtail.actors.services.tiling import TilingSummary
+from headtail.actors.stream import Stream
+from headtail.actors.tally import Progress, Tally
+from headtail.events.units import name_ranks
+from headtail.events.values import SpanKind, WorkKind
+from headtail.replay.diagnosis.result import Diagnosis
+from headtail.replay.stragglers import find_stragglers
+
+
+@attrs.frozen
+class Statistics:
+    name: str
+    count: int
+    total_ns: int
+    min_ns: int
+    max_ns: int
+    avg_ns: int
+
+
+@attrs.define
+class StreamSummary:
+    name: str
+    launched: int
+    head: int
+    tail: int
+    busy_ns: int
+
+
+@attrs.define(kw_only=True)
+class DeviceSummary(Totals):
+    rank: int
+    device: int
+    host: str
+    model: str
+    ops: Progress  # all work on its streams
+    counter: Progress  # communication alone
+    streams: list[StreamSummary]
+    tiling: TilingSummary
+    graphs: list[LoadedGraph]
+
+
+@attrs.frozen
+class Steps:
+    count: int  # on the rank that finished most
+    median_ns: int  # over all ranks
+    span: str | None  # the pattern that marks them; None where the whole run stands for one step
+
+
+@attrs.frozen
+class Summary:
+    messages: int
+    complete: bool
+    duration_ns: int
+    totals: Totals
+    devices: list[DeviceSummary]
+    durations: list[Statistics]
+    kernels: list[Statistics]
+    api: list[Statistics]
+    steps: Steps
+    stragglers: list[int]
+    diagnosis: Diagnosis
+    warnings: list[str]
+
+
+def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int, complete: bool) -> Summary:
+    devices = [runtime.devices[place] for place in sorted(runtime.devices)]
+    streams: defaultdict[tuple[int, int], list[Stream]] = defaultdict(list)
+    for lane, stream in runtime.streams.items():
+        streams[lane.rank, lane.device].append(stream)
+    summaries = [_summarise_device(runtime, d, streams[d.rank, d.index], end_ns) for d in devices]
+    spans = [entry for device in devices for entry in device.spans.tallies.items()]
+    works = (entry for stream in runtime.streams.values() for entry in stream.tallies.items())
+    return Summary(
+        messages=runtime.count,
+        complete=complete,
+        duration_ns=end_ns - start_ns,
+        totals=Totals.total(summaries),
+        devices=summaries,
+        durations=by_name((label.name, tally) for label, tally in spans if label.kind is not SpanKind.API),
+        kernels=by_name((work.name, tally) for work, tally in works if work.kind is not WorkKind.CONTROL),
+        api=by_name((label.name, tally) for label, tally in spans if label.kind is SpanKind.API),
+        steps=_steps(runtime, devices, end_ns - start_ns),
+        stragglers=find_stragglers(runtime, end_ns - start_ns),
+        diagnosis=diagnosis,
+        warnings=warnings_of(runtime),
+    )
+
+
+def by_name(tallies: Iterable[tuple[str, Tally]]) -> list[Statistics]:
+    """Merged by name, the largest total first."""
+    merged: defaultdict[str, Tally] = defaultdict(Tally)
+    for name, tally in tallies:
+        merged[name].merge(tally)
+    rows = (
+        Statistics(n, t.count, t.total_ns, t.min_ns, t.max_ns, t.total_ns // t.count)
+        for n, t in merged.items()
+    )
+    return sorted(rows, key=lambda row: (-row.total_ns, row.name))
+
+
+def warnings_of(runtime: Runtime) -> list[str]:
+    ranks: defaultdict[str, list[int]] = defaultdict(list)
+    for device in runtime.devices.values():
+        for text in device.record.remarks:
+            ranks[text].append(device.rank)
+    return [
+        text if len(runtime.devices) == 1 else f"{name_ranks(where)}: {text}" for text, where in ranks.items()
+    ]
+
+
+def _summarise_device(runtime: Runtime, device: Device, streams: list[Stream], end_ns: int) -> DeviceSummary:
+    now_ns = max((end.at_ns for end in device.record.ends if end.at_ns is not None), default=end_ns)
+    streams.sort(
+        key=lambda stream: (len(stream.lane.name) if stream.lane.name[-1:].isdigit() else 0, stream.lane.name)
+    )
+    progress = [stream.progress() for stream in streams]
+    return DeviceSummary(
+        *device.occupancy.totals(now_ns).figures(),
+        rank=device.rank,
+        device=device.index,
+        host=device.record.host,
+        model=device.record.model,
+        ops=Progress.total(progress),
+        counter=runtime.counters[device.rank, device.index].progress(),
+        streams=[
+            StreamSummary(stream.lane.name, ops.launched, ops.head, ops.tail, stream.busy_ns(now_ns))
+            for stream, ops in zip(streams, progress, strict=True)
+        ],
+        tiling=device.tiling.summary(),
+        graphs=device.graphs.summary(),
+    )
+
+
+def _steps(runtime: Runtime, devices: list[Device], duration_ns: int) -> Steps:
+    for pattern in runtime.step_rule.patterns:
+        per_device = [
+            device.spans.steps_ns[pattern] for device in devices if pattern in device.spans.steps_ns
+        ]
+        if per_device:
+            median_ns = statistics.median(took_ns for steps_ns in per_device for took_ns in steps_ns)
+            return Steps(max(map(len, per_device)), int(median_ns), pattern)
+    return Steps(1, duration_ns, None)

@@ -1,0 +1,54 @@
+"""A diagnosis on one screen, however many ranks there are."""
+
+import textwrap
+
+from headtail.events.units import format_ranks, name_ranks, shorten
+from headtail.replay.diagnosis.result import Diagnosis, Note, Verdict
+from headtail.replay.text.layout import bad, bold, dim, doubtful, good, page_width, plain, table
+
+_COLOUR = {Verdict.HEALTHY: good, Verdict.UNKNOWN: doubtful, Verdict.HANG: bad, Verdict.MISMATCH: bad}
+
+
+def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
+    lines = [_COLOUR[diagnosis.verdict](f"{diagnosis.headline}.")]
+    if diagnosis.inferred:
+        lines.append("This is inferred by elimination: no record names the group's members.")
+    if hosts := diagnosis.hosts:
+        more = f" and {len(hosts) - 4:,} more" if len(hosts) > 4 else ""
+        lines.append(plain(f"Machine{'s' if len(hosts) > 1 else ''}: {', '.join(hosts[:4])}{more}"))
+    lines += _notes(diagnosis.errors, most=3)
+    if diagnosis.missing:
+        lines.append(f"No record of {name_ranks(diagnosis.missing)}.")
+    sides = ((format_ranks(side.ranks, 4), side.launched) for side in diagnosis.sides)
+    lines += table(("Ranks", "launched"), sides, left=2, most=4)
+    waits = (
+        (format_ranks(wait.ranks, 3), wait.op, wait.group, format_ranks(wait.waits_for, 3) or "?")
+        for wait in diagnosis.waits
+    )
+    lines += table(("Ranks", "wait in", "of group", "for ranks"), waits, left=4, most=5)
+    if diagnosis.source_lines:
+        lines += ["", *_notes(diagnosis.source_lines, most=4)]
+    groups = (
+        (
+            g.group,
+            format_ranks(g.ranks, 4),
+            f"{g.launched:,}",
+            "?" if g.head is None else f"{g.head:,}",
+            f"{g.tail:,}",
+        )
+        for g in diagnosis.groups
+    )
+    lines += table(("Group", "ranks", "launched", "head", "tail"), groups, left=2, most=7)
+    if diagnosis.advice:
+        lines += ["", bold("Next")]
+    for advice in diagnosis.advice:
+        lines += textwrap.wrap(plain(f"{advice}."), page_width(), initial_indent="- ", subsequent_indent="  ")
+    return lines
+
+
+def _notes(notes: list[Note], most: int) -> list[str]:
+    lines = [
+        shorten(plain(f"{name_ranks(n.ranks).capitalize()}: {n.text}"), 2 * page_width())
+        for n in notes[:most]
+    ]
+    return lines + ([dim(f"… and {len(notes) - most:,} more")] if len(notes) > most else [])

@@ -1,0 +1,101 @@
+"""A summary at a glance: the verdict, then where the time went."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from headtail.events.units import count_of, format_ranks, format_share, format_time, name_ranks
+from headtail.replay.summary import DeviceSummary, Statistics, Summary
+from headtail.replay.text.diagnosis import diagnosis_lines
+from headtail.replay.text.graphs import graphs_lines
+from headtail.replay.text.layout import doubtful, plain, table
+from headtail.replay.text.tiling import tiling_lines
+
+ROWS = 8
+
+
+def summary_lines(summary: Summary, most: int = ROWS) -> list[str]:
+    """`most` limits the rows of each table."""
+    lines = diagnosis_lines(summary.diagnosis)
+    if len(lines) > 1:
+        lines.append("")
+    lines.append(_overview(summary))
+    if not summary.complete:
+        lines.append(doubtful("The input is incomplete: these figures cover only what could be read."))
+    if summary.stragglers:
+        lines.append(doubtful(f"Peers are kept waiting by {name_ranks(summary.stragglers)}."))
+    return [
+        *lines,
+        *_devices(summary.devices, most),
+        *_streams(summary.devices, most),
+        *statistics_lines("Device work", summary.kernels, most),
+        *statistics_lines("Host spans", summary.durations, most),
+        *statistics_lines("API calls", summary.api, most),
+        *tiling_lines(summary),
+        *graphs_lines(summary),
+    ]
+
+
+def statistics_lines(title: str, rows: Sequence[Statistics], most: int) -> list[str]:
+    cells = (
+        (row.name, f"{row.count:,}", *map(format_time, (row.total_ns, row.avg_ns, row.min_ns, row.max_ns)))
+        for row in rows
+    )
+    return table((title, "count", "total", "average", "min", "max"), cells, most=most)
+
+
+def _overview(summary: Summary) -> str:
+    totals, steps = summary.totals, summary.steps
+    models = dict.fromkeys(device.model for device in summary.devices if device.model)
+    ranks = count_of(len({device.rank for device in summary.devices}), "rank")
+    facts = [f"{ranks}{f' on {plain(next(iter(models)))}' if len(models) == 1 else ''}"]
+    facts.append(format_time(summary.duration_ns) if summary.duration_ns else "no time has passed")
+    if steps.span:
+        facts.append(f"{count_of(steps.count, 'step')}, median {format_time(steps.median_ns)}")
+    if totals.span_ns:
+        facts.append(f"devices busy {format_share(totals.busy_ns, totals.span_ns)}")
+    return " · ".join([*facts, count_of(summary.messages, "message")])
+
+
+def _devices(devices: list[DeviceSummary], most: int) -> list[str]:
+    """Devices that would print alike share a row; if that leaves too many, the least and most busy are shown."""
+    several = len({device.rank for device in devices}) < len(devices)
+    alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+    timed = [device for device in devices if device.device_events]
+    for d in sorted(timed, key=lambda device: device.compute_ns):
+        times = (
+            d.span_ns,
+            d.busy_ns,
+            d.idle_ns,
+            d.compute_ns,
+            d.comm_ns,
+            d.comm_ns - d.comm_overlapped_ns,
+            d.memory_ns,
+        )
+        ops = (
+            f"{d.ops.launched:,}" if d.ops.launched == d.ops.tail else f"{d.ops.tail:,} of {d.ops.launched:,}"
+        )
+        alike[f" (device {d.device})" if several else "", ops, *map(format_time, times)].append(d.rank)
+    rows = list(alike.items())
+    hidden = rows[most // 2 : len(rows) - most // 2] if len(rows) > most + 1 else []
+    shown = sorted(rows[: most // 2] + rows[most // 2 + len(hidden) :], key=lambda row: min(row[1]))
+    header = ("Ranks", "ops", "span", "busy", "idle", "compute", "comm", "exposed", "memory")
+    lines = table(header, ((format_ranks(ranks, 3) + cells[0], *cells[1:]) for cells, ranks in shown))
+    if hidden:
+        lines.append(
+            f"… and {sum(len(ranks) for _, ranks in hidden):,} more, which compute for a time in between"
+        )
+    return lines
+
+
+def _streams(devices: list[DeviceSummary], most: int) -> list[str]:
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for stream in (stream for device in devices for stream in device.streams):
+        figures = (stream.launched, stream.head, stream.tail, stream.busy_ns)
+        totals[stream.name] = [a + b for a, b in zip(totals[stream.name], figures, strict=True)]
+    if len(totals) < 2:
+        return []
+    busiest = sorted(totals.items(), key=lambda entry: -entry[1][3])
+    rows = (
+        (name, *(f"{count:,}" for count in figures[:3]), format_time(figures[3])) for name, figures in busiest
+    )
+    return table(("Streams", "launched", "head", "tail", "busy"), rows, most=most)

@@ -1,0 +1,80 @@
+"""Runs a scenario on the simulator."""
+
+import contextlib
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from headtail.actors.runtime import Runtime, collector_paused
+from headtail.actors.simulator import Simulator
+from headtail.events.errors import InputError
+from headtail.events.files import whole_file
+from headtail.events.log import LogWriter
+from headtail.replay.recording import Recording
+from headtail.replay.run import Run
+from headtail.scenarios.scenario import Scenario, read_scenario
+from headtail.scenarios.steps import program_of
+
+
+def simulate(
+    scenario: Scenario | os.PathLike[str] | str,
+    *,
+    seed: int | None = None,
+    params: Mapping[str, object] | None = None,
+    log: os.PathLike[str] | str | None = None,
+    step: str | None = None,
+    shuffle: bool = False,
+    keep: bool = True,
+) -> Run:
+    """Runs a scenario file, or a bundled scenario by name.
+
+    Its messages go to the file `log`, or else stay in memory for a second pass, unless `keep` is false.
+    With `shuffle`, the seed also decides the order of simultaneous events.
+    """
+    if not isinstance(scenario, Scenario):
+        scenario = read_scenario(scenario, params)
+    memory = io.BytesIO()
+    target: contextlib.AbstractContextManager[IO[bytes]] = (
+        whole_file(log, scenario.inputs) if log else contextlib.nullcontext(memory)
+    )
+    with target as file, collector_paused():
+        runtime = Runtime(LogWriter(file) if log or keep else None, step)
+        _play(scenario, runtime, scenario.seed if seed is None else seed, shuffle)
+        if runtime.log:
+            runtime.log.close()
+            runtime.log = None
+    kept = Recording.of_log(Path(log) if log else memory.getvalue(), scenario.inputs)
+    return Run(runtime, kept if log or keep else None)
+
+
+def failures_of(scenario: Scenario, run: Run) -> list[str]:
+    """What is not as the scenario expects. A hang or a mismatch is a failure unless `expect` speaks of it."""
+    try:
+        failures = [
+            text for expectation in scenario.expectations if (text := expectation.failure(run.summary))
+        ]
+    except InputError as error:
+        error.path = scenario.path
+        raise
+    keys = {expectation.path.removeprefix("diagnosis.") for expectation in scenario.expectations}
+    if run.diagnosis.verdict.is_finding and not failures:
+        says_so = keys & {"verdict", "diagnosis"} or ("culprits" in keys and run.diagnosis.culprits)
+        if not (says_so or ("cause" in keys and run.diagnosis.cause)):
+            failures.append(f"verdict is {run.diagnosis.verdict}, and no `expect` says so")
+    return failures
+
+
+def _play(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> None:
+    layout = scenario.layout
+    faults = [spec.fault(layout) for spec in scenario.faults]
+    simulator = Simulator(runtime, layout.ranks, seed, faults, layout.timeouts_ns(), shuffle)
+    try:
+        scenario.services.apply(simulator)
+        for host in simulator.hosts:
+            host.start(program_of(scenario.program, host, scenario))
+        simulator.finish()
+    except InputError as error:
+        error.path = error.path or scenario.path
+        raise

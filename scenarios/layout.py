@@ -1,0 +1,129 @@
+"""A job's ranks, and the groups that they form."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from headtail.actors.links import Link
+from headtail.events.errors import InputError, nearest
+from headtail.events.tables import LazyTable
+from headtail.events.values import GroupId
+from headtail.scenarios.fields import Positive, Ranks, Rate, Time, flat_ranks
+
+WORLD = "world"
+MAX_SIMULATED_RANKS = 131_072
+
+
+@attrs.define(kw_only=True)
+class LinkSpec:
+    latency: Time | None = None
+    bandwidth: Rate | None = None
+
+    def over(self, base: Link) -> Link:
+        latency_ns = base.latency_ns if self.latency is None else self.latency
+        return Link(latency_ns, self.bandwidth or base.bytes_per_second)
+
+
+@attrs.define(kw_only=True)
+class GroupSpec(LinkSpec):
+    size: Positive | None = None
+    stride: Positive | None = None
+    ranks: Ranks | None = None
+    timeout: Time | None = None
+    line: int = 0
+
+    @property
+    def has_members(self) -> bool:
+        return bool(self.size or self.stride or self.ranks is not None)
+
+
+class Layout:
+    def __init__(
+        self,
+        ranks: int | None,
+        groups: Mapping[str, GroupSpec] | None = None,
+        mesh: Mapping[str, int] | None = None,
+        link: LinkSpec | None = None,
+    ) -> None:
+        self.mesh = dict(mesh or {})
+        self.ranks = _count_ranks(ranks, self.mesh)
+        self.link = (link or LinkSpec()).over(Link())
+        self.specs = {WORLD: GroupSpec(size=self.ranks)}
+        stride = self.ranks
+        for axis, size in self.mesh.items():
+            stride //= size
+            self.specs[axis] = GroupSpec(size=size, stride=stride)
+        self._listed: dict[str, dict[int, GroupId]] = {}
+        for name, spec in (groups or {}).items():
+            try:
+                self._add(name, spec)
+            except InputError as error:
+                error.place = f"line {spec.line}"
+                raise
+        self._regular = LazyTable[tuple[str, range], GroupId](lambda key: GroupId(key[0], tuple(key[1])))
+
+    def group(self, name: str, rank: int) -> GroupId | None:
+        """The group of that name which holds `rank`; None if a listed group leaves it out."""
+        if name in self._listed:
+            return self._listed[name].get(rank)
+        spec = self.specs[name]
+        stride = spec.stride or 1
+        block = spec.size * stride if spec.size else self.ranks
+        first = rank - rank % block
+        return self._regular[name, range(first + rank % stride, min(first + block, self.ranks), stride)]
+
+    def link_of(self, group: str) -> Link:
+        return self.specs[group].over(self.link)
+
+    def timeouts_ns(self) -> dict[str, int]:
+        return {name: spec.timeout for name, spec in self.specs.items() if spec.timeout is not None}
+
+    def coordinate(self, axis: str, rank: int) -> int:
+        return rank // (self.specs[axis].stride or 1) % self.mesh[axis]
+
+    def check_group(self, name: str) -> None:
+        if name not in self.specs:
+            raise InputError(f"there is no group '{name}'", nearest(name, self.specs))
+
+    def check_ranks(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            if not 0 <= rank < self.ranks:
+                cause = f"rank {rank} is not in this {self.ranks}-rank job"
+                raise InputError(cause, f"Choose a rank from 0 to {self.ranks - 1}")
+
+    def _add(self, name: str, spec: GroupSpec) -> None:
+        if given := self.specs.get(name):
+            if spec.has_members:
+                raise InputError(
+                    f"the group '{name}' has its members already", "Give it only a timeout or a link"
+                )
+            spec = attrs.evolve(spec, size=given.size, stride=given.stride)
+        elif not spec.has_members or (spec.ranks is not None and (spec.size or spec.stride)):
+            raise InputError(
+                f"the members of '{name}' are not clear", "Give it `size` or `stride`, or else `ranks`"
+            )
+        elif spec.ranks is not None:
+            members = flat_ranks(spec.ranks)
+            self.check_ranks(members)
+            if not members or len(set(members)) < len(members):
+                raise InputError(
+                    f"the group '{name}' is empty or lists a rank twice", "List each member once"
+                )
+            self._listed[name] = dict.fromkeys(members, GroupId(name, tuple(members)))
+        self.specs[name] = spec
+
+
+def _count_ranks(ranks: int | None, mesh: Mapping[str, int]) -> int:
+    in_mesh = math.prod(mesh.values())
+    if ranks is None and not mesh:
+        raise InputError("'ranks' is missing", "Add `ranks: …` or a `mesh`")
+    if mesh and (ranks not in (None, in_mesh) or WORLD in mesh):
+        raise InputError(
+            f"the mesh has {in_mesh} ranks, not {ranks}, or an axis named {WORLD}", "Leave `ranks` out"
+        )
+    if (ranks or in_mesh) > MAX_SIMULATED_RANKS:
+        raise InputError(
+            f"{ranks or in_mesh:,} ranks are over the limit of {MAX_SIMULATED_RANKS:,}", "Use fewer"
+        )
+    return ranks or in_mesh

@@ -1,0 +1,174 @@
+"""A scenario: its keys, and the checks that need the whole of it."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import yaml
+
+from headtail.events.errors import InputError, nearest
+from headtail.replay import yaml_file
+from headtail.scenarios.expect import Expectation, parse_expectations
+from headtail.scenarios.faults import FaultSpec
+from headtail.scenarios.fields import Positive, Ranks, Time
+from headtail.scenarios.layout import GroupSpec, Layout, LinkSpec
+from headtail.scenarios.settings import ServiceSettings
+from headtail.scenarios.steps import Selective, Step
+from headtail.scenarios.steps.graphs import GraphSpec
+from headtail.scenarios.steps.tiling import TilingSpec
+
+BUNDLED = Path(__file__).with_name("bundled")
+MAX_TOTAL_STEPS = 200_000_000  # over all ranks, with every loop written out
+
+
+@attrs.define(kw_only=True, slots=False)
+class Scenario:
+    """A job to simulate: every rank runs `program`."""
+
+    description: str = ""
+    params: dict[str, Any] = attrs.Factory(dict)
+    ranks: Positive | None = None
+    mesh: dict[str, Positive] = attrs.Factory(dict)
+    groups: dict[str, GroupSpec | Ranks] = attrs.Factory(dict)
+    link: LinkSpec = attrs.Factory(LinkSpec)
+    launch: Time = 0
+    services: ServiceSettings = attrs.Factory(ServiceSettings)
+    tilings: dict[str, TilingSpec] = attrs.Factory(dict)
+    graphs: dict[str, GraphSpec] = attrs.Factory(dict)
+    program: list[Step]
+    faults: list[FaultSpec] = attrs.Factory(list)
+    expect: dict[str, Any] = attrs.Factory(dict)
+    seed: int = 0
+
+    # Filled in by `prepare`.
+    path: Path = attrs.field(init=False, default=Path("scenario"))  # files that it names lie beside it
+    inputs: list[Path] = attrs.field(init=False, factory=list)  # a step that reads a file adds it
+    layout: Layout = attrs.field(init=False)
+    names: defaultdict[str, set[str]] = attrs.field(
+        init=False, factory=lambda: defaultdict(set)
+    )  # by keyword
+    streams: set[str] = attrs.field(init=False, factory=set)
+    expectations: list[Expectation] = attrs.field(init=False, factory=list)
+    warnings: list[str] = attrs.field(init=False, factory=list)
+
+    def prepare(self, path: Path, key_lines: Mapping[str, int]) -> None:
+        """`key_lines` has the lines of `ranks`, and of `groups.NAME` for each group."""
+        self.path, self.inputs = path, [path]
+        groups = {
+            name: spec
+            if isinstance(spec, GroupSpec)
+            else GroupSpec(ranks=spec, line=key_lines[f"groups.{name}"])
+            for name, spec in self.groups.items()
+        }
+        with _on_line(key_lines.get("ranks", key_lines.get("mesh", 1))):
+            self.layout = Layout(self.ranks, groups, self.mesh, self.link)
+        steps = list(every_step(self.program))
+        for step in steps:
+            self.names[step.keyword].add(step.name)
+            self.streams.add(getattr(step, "stream", "main"))
+        for step in steps:
+            with _on_line(step.line):
+                step.check_selection(self.layout)
+                step.check(self)
+        self._check_faults({step.name for step in steps if step.faultable})
+        if (total := _count_steps(self.program, self.layout.ranks)) > MAX_TOTAL_STEPS:
+            cause = f"{total:,} steps over all ranks are over the limit of {MAX_TOTAL_STEPS:,}"
+            raise InputError(cause, "Use fewer ranks or repeats", place=f"line {key_lines['program']}")
+
+    def warn(self, where: Selective, problem: InputError) -> None:
+        problem.path, problem.place = self.path, f"line {where.line}"
+        self.warnings.append(str(problem))
+
+    def _check_faults(self, names: set[str]) -> None:
+        for fault in self.faults:
+            with _on_line(fault.line):
+                fault.check_selection(self.layout)
+                if fault.step not in names:
+                    raise InputError(
+                        f"no span or timed step is named '{fault.step}'", nearest(fault.step, names)
+                    )
+
+
+def find_scenario(name: os.PathLike[str] | str) -> Path:
+    """A file, or else the bundled scenario of that name."""
+    path = Path(name)
+    bundled = {file.stem: file for file in BUNDLED.glob("*.yaml")}
+    if path.exists() and not (path.is_dir() and str(name) in bundled):
+        return path
+    if found := bundled.get(str(name).replace("-", "_")):
+        return found
+    if path.suffix or len(path.parts) > 1:
+        raise InputError("there is no such file", "Check the path", path)
+    raise InputError(f"'{name}' is neither a file nor a bundled scenario", nearest(str(name), bundled))
+
+
+def read_scenario(name: os.PathLike[str] | str, params: Mapping[str, object] | None = None) -> Scenario:
+    path = find_scenario(name)
+    return parse_scenario(yaml_file.read_text(path), path, params)
+
+
+def parse_scenario(
+    text: str, path: Path = Path("scenario"), params: Mapping[str, object] | None = None
+) -> Scenario:
+    """`params` replace the values under the file's own `params`."""
+    try:
+        root = yaml_file.compose(text)
+        top = yaml_file.entries(root)
+        walker = yaml_file.Walker(_params(top, params or {}))
+        scenario = walker.build(root, Scenario)
+        keys = top | {f"groups.{name}": entry for name, entry in _section(top, "groups").items()}
+        scenario.prepare(path, {name: key.start_mark.line + 1 for name, (key, _) in keys.items()})
+        lines = {name: key.start_mark.line + 1 for name, (key, _) in _section(top, "expect").items()}
+        scenario.expectations = parse_expectations(scenario.expect, lines)
+    except InputError as error:
+        error.path = error.path or path
+        raise
+    return scenario
+
+
+def every_step(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        yield from every_step(step.inner_steps())
+
+
+_Entries = dict[str, tuple[yaml.Node, yaml.Node]]
+
+
+def _section(top: _Entries, key: str) -> _Entries:
+    return yaml_file.entries(top[key][1]) if key in top else {}
+
+
+def _params(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
+    params = {name: value for name, (_, value) in _section(top, "params").items()}
+    for name, value in given.items():
+        if name not in params:
+            raise InputError(f"the scenario has no parameter '{name}'", nearest(name, params))
+        node = yaml_file.compose(str(value))
+        node.start_mark = params[
+            name
+        ].start_mark  # a mistake in it is reported where the parameter is declared
+        params[name] = node
+    return params
+
+
+def _count_steps(steps: list[Step], ranks: int) -> int:
+    total = 0
+    for step in steps:
+        runners = ranks if step.listed_ranks is None else min(ranks, len(step.listed_ranks))
+        total += runners + max(1, getattr(step, "repeat", 1)) * _count_steps(step.inner_steps(), runners)
+    return total
+
+
+@contextlib.contextmanager
+def _on_line(line: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not (error.place or error.path):
+            error.place = f"line {line}"
+        raise

@@ -1,0 +1,199 @@
+"""Steps that queue work on the device: kernels, copies, collectives and transfers."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import attrs
+
+from headtail.actors.host import Action, Host
+from headtail.actors.links import DTYPE_BYTES
+from headtail.events.errors import InputError, nearest
+from headtail.events.values import GroupId, Label, SpanKind, Work, WorkKind
+from headtail.replay.yaml_file import Parsed, parse_number
+from headtail.scenarios.fields import Count, Rate, Size, Time
+from headtail.scenarios.layout import WORLD
+from headtail.scenarios.steps import TimedStep
+from headtail.scenarios.steps.host import MAIN
+from headtail.scenarios.steps.tiling import check_tiling, tiling_actions
+
+if TYPE_CHECKING:
+    from headtail.scenarios.scenario import Scenario
+
+_LAUNCH = Label("launch", SpanKind.OPERATOR)
+_NEIGHBOURS = {"next": 1, "previous": -1}
+_DTYPE_ALIASES = {
+    "fp64": "float64",
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "fp8": "float8",
+}
+
+
+def _parse_dtype(text: str) -> str:
+    dtype = _DTYPE_ALIASES.get(text.lower(), text.lower())
+    if dtype not in DTYPE_BYTES:
+        raise InputError(f"unknown type '{text}'", nearest(text, [*DTYPE_BYTES, *_DTYPE_ALIASES]))
+    return dtype
+
+
+def _parse_peer(text: str) -> str | int:
+    if text.lower() in _NEIGHBOURS:
+        return text.lower()
+    if not text.strip().isdecimal():
+        raise InputError(f"'{text}' is no rank", "Write a global rank, next or previous")
+    return parse_number(text, int)
+
+
+Dtype = Annotated[str, Parsed(_parse_dtype, "bfloat16")]
+Peer = Annotated[str | int, Parsed(_parse_peer, "next")]
+
+
+@attrs.define(kw_only=True, slots=False)
+class DeviceStep(TimedStep):
+    stream: str = MAIN
+
+    def launch(self, host: Host, scenario: "Scenario", work: Work, time_ns: int) -> list[Action]:
+        cost: list[Action] = [partial(host.work, _LAUNCH, scenario.launch)] if scenario.launch else []
+        return [*cost, self.timed(host, time_ns, host.launch, self.stream, work)]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Kernel(DeviceStep):
+    """Queues compute work of `time` on `stream`."""
+
+    keyword = "kernel"
+    kernel: str
+    time: Time
+    tiling: str | None = None
+
+    def check(self, scenario: "Scenario") -> None:
+        if self.tiling is not None:
+            check_tiling(self.tiling, scenario)
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        tiling = [] if self.tiling is None else tiling_actions(self.kernel, self.tiling, host, scenario)
+        return [*tiling, *self.launch(host, scenario, Work(self.kernel), self.time)]
+
+
+@attrs.define(kw_only=True, slots=False)
+class SizedStep(DeviceStep):
+    """Takes `time`, or else what its link needs for `size` bytes or for `count` elements of `dtype`."""
+
+    time: Time | None = None
+    size: Size | None = None
+    count: Count | list[Count] | None = None
+    dtype: Dtype | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.size is not None and self.count is not None:
+            raise InputError("'size' and 'count' say the same", "Keep one")
+        if self.time is None and self.size_bytes is None:
+            raise InputError("'time' is missing", "Add `time: …`, or a `size` such as 25MiB")
+
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        if self.count is None:
+            return ()
+        return (tuple(self.count) if isinstance(self.count, list) else (self.count,),)
+
+    @property
+    def size_bytes(self) -> int | None:
+        return math.prod(self.shapes[0]) * DTYPE_BYTES[self.dtype or "float32"] if self.shapes else self.size
+
+    def work(
+        self, kind: WorkKind, group: GroupId | None = None, call: str = "", peer: int | None = None
+    ) -> Work:
+        return Work(self.name, kind, group, call, peer, self.shapes, (), self.dtype or "", self.size_bytes)
+
+
+@attrs.define(kw_only=True, slots=False)
+class Copy(SizedStep):
+    """Queues a memory copy on `stream`."""
+
+    keyword = "copy"
+    copy: str
+    bandwidth: Rate = 25 * 10**9
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        time_ns = round((self.size_bytes or 0) * 10**9 / self.bandwidth) if self.time is None else self.time
+        return self.launch(host, scenario, self.work(WorkKind.MEMORY), time_ns)
+
+
+@attrs.define(kw_only=True, slots=False)
+class GroupStep(SizedStep):
+    group: str = WORLD
+
+    def check(self, scenario: "Scenario") -> None:
+        scenario.layout.check_group(self.group)
+
+
+@attrs.define(kw_only=True, slots=False)
+class Collective(GroupStep):
+    """Queues communication with all members of `group`."""
+
+    keyword = "collective"
+    collective: str
+    op: str | None = None  # what the members must agree on, where the name is only a label
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        group, call, time_ns = (
+            scenario.layout.group(self.group, host.rank),
+            self.op or self.collective,
+            self.time,
+        )
+        if group is None:
+            return []
+        if time_ns is None:
+            time_ns = scenario.layout.link_of(self.group).collective_ns(
+                call, self.size_bytes or 0, len(group.members)
+            )
+        return self.launch(host, scenario, self.work(WorkKind.COMM, group, call), time_ns)
+
+
+@attrs.define(kw_only=True, slots=False)
+class Transfer(GroupStep):
+    peer: Peer
+    ring: bool = False  # whether the last member's next is the first
+
+    def check(self, scenario: "Scenario") -> None:
+        super().check(scenario)
+        if isinstance(self.peer, int):
+            scenario.layout.check_ranks([self.peer])
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        group, time_ns = scenario.layout.group(self.group, host.rank), self.time
+        if group is None or (peer := self._peer_of(host.rank, group.members)) in (None, host.rank):
+            return []
+        if time_ns is None:
+            time_ns = scenario.layout.link_of(self.group).transfer_ns(self.size_bytes or 0)
+        return self.launch(host, scenario, self.work(WorkKind.COMM, group, self.keyword, peer), time_ns)
+
+    def _peer_of(self, rank: int, members: tuple[int, ...]) -> int | None:
+        if isinstance(self.peer, int):
+            if self.peer not in members:
+                cause = f"ranks {rank} and {self.peer} are not in one group '{self.group}'"
+                raise InputError(
+                    cause, "Limit the step with `ranks`, or use next or previous", place=f"line {self.line}"
+                )
+            return self.peer
+        position = members.index(rank) + _NEIGHBOURS[self.peer]
+        return members[position % len(members)] if self.ring or 0 <= position < len(members) else None
+
+
+@attrs.define(kw_only=True, slots=False)
+class Send(Transfer):
+    """Queues a send to `peer`, which meets that rank's receive."""
+
+    keyword = "send"
+    send: str
+
+
+@attrs.define(kw_only=True, slots=False)
+class Receive(Transfer):
+    """Queues a receive from `peer`, which meets that rank's send."""
+
+    keyword = "recv"
+    recv: str

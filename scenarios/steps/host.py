@@ -1,0 +1,107 @@
+"""Steps of the host: its own work, spans, loops and waits."""
+
+import itertools
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import attrs
+
+from headtail.actors.host import Action, Host
+from headtail.events.errors import InputError, nearest
+from headtail.events.values import Label
+from headtail.scenarios.fields import Count, Time
+from headtail.scenarios.steps import Lazily, Step, TimedStep, in_turn, program_of
+
+if TYPE_CHECKING:
+    from headtail.scenarios.scenario import Scenario
+
+MAIN = "main"
+
+
+@attrs.define(kw_only=True, slots=False)
+class HostWork(TimedStep):
+    """The host works for `time`. It counts as a span."""
+
+    keyword = "host"
+    host: str
+    time: Time
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [self.timed(host, self.time, host.work, Label(self.host))]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Span(Step):
+    """Profiling begins and ends around `steps`."""
+
+    keyword = "span"
+    faultable = True
+    span: str
+    steps: list[Step]
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return in_turn(
+            [partial(host.begin, Label(self.span))], program_of(self.steps, host, scenario), [host.end]
+        )
+
+
+@attrs.define(kw_only=True, slots=False)
+class Repeat(Step):
+    """`steps`, that many times."""
+
+    keyword = "repeat"
+    repeat: Count
+    steps: list[Step]
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        body = program_of(self.steps, host, scenario)
+        return Lazily(partial(itertools.repeat, body, self.repeat)) if body else []
+
+
+@attrs.define(kw_only=True, slots=False)
+class Record(Step):
+    """Marks the present end of `stream`'s queue."""
+
+    keyword = "record"
+    record: str
+    stream: str = MAIN
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(host.record, self.record, self.stream)]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Wait(Step):
+    """`stream` waits for the mark that this host last recorded under that name."""
+
+    keyword = "wait"
+    wait: str
+    stream: str = MAIN
+
+    def check(self, scenario: "Scenario") -> None:
+        if self.wait not in (recorded := scenario.names["record"]):
+            remedy = nearest(self.wait, recorded) if recorded else "Add a `record` step"
+            scenario.warn(self, InputError(f"'{self.wait}' is never recorded, so nothing waits here", remedy))
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(host.wait, self.wait, self.stream)]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Sync(Step):
+    """The host waits for what it has queued so far, on one stream or on `all`."""
+
+    keyword = "sync"
+    sync: str
+
+    def check(self, scenario: "Scenario") -> None:
+        if self.sync not in (streams := {"all", MAIN, *scenario.streams}):
+            cause = f"no step uses the stream '{self.sync}', so nothing waits here"
+            problem = InputError(cause, nearest(self.sync, streams))
+            if self.sync.lower() in streams:  # a slip that would change the result
+                raise problem
+            scenario.warn(self, problem)
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(host.sync, None if self.sync == "all" else self.sync)]
