@@ -1,0 +1,192 @@
+"""What `explain` returns. The classes are shaped as the JSON is.
+
+Times are integers of nanoseconds. Unless a class says otherwise they are summed over devices and over the whole
+run, and each list has its largest row first.
+"""
+
+import enum
+
+import attrs
+
+from headtail.replay.summary import Steps
+
+
+class FindingKind(enum.StrEnum):
+    STRAGGLER = "straggler"
+    IDLE = "idle"
+    COMM = "comm"
+    MEMORY = "memory"
+    COMPUTE = "compute"
+    HOST = "host"
+    STEP = "step"
+
+
+@attrs.frozen
+class Finding:
+    kind: FindingKind
+    text: str  # one sentence, with its figure
+    at_stake_ns: int  # of a step, on the average device
+    share: float  # the same, as a part of the step: 0 to 1
+    advice: str = ""
+
+
+class Cause(enum.StrEnum):
+    """What an idle device waits for."""
+
+    HOST = "host"  # its next op has not been launched
+    STREAM = "stream"  # an op of another stream, which is on another device or is no work
+    PEER = "peer"  # another rank
+    LAUNCH = "launch"  # nothing: the op is queued and free to run, and the device takes a moment to start it
+    UNKNOWN = "unknown"  # the launch was not recorded
+
+
+@attrs.define
+class Breakdown:
+    """A stretch of a device's time. The parts do not overlap, so they add up to `total_ns`."""
+
+    total_ns: int = 0
+    compute_ns: int = 0
+    transfer_ns: int = 0  # communication that no compute hides, after the last member came
+    peer_wait_ns: int = 0  # the same, before the last member came
+    memory_ns: int = 0  # copies that nothing else hides
+    idle_ns: int = 0
+
+
+@attrs.define(kw_only=True)
+class RankBreakdown(Breakdown):
+    """One device, over the whole run."""
+
+    rank: int
+    device: int
+
+
+@attrs.define(kw_only=True)
+class StepBreakdown(Breakdown):
+    """One step on the average device: from where the step before ended, until its own work is done."""
+
+    index: int  # from 0
+    name: str
+    host_ns: int  # the step's span on the average host
+    min_host_ns: int
+    max_host_ns: int
+
+
+@attrs.frozen
+class Idle:
+    cause: Cause
+    span: str  # what the host was in meanwhile; empty where it was in none
+    total_ns: int
+    count: int  # of gaps
+    ranks: list[int]
+
+
+@attrs.frozen
+class GroupTime:
+    group: str
+    ranks: list[int]  # the members that were recorded
+    count: int  # of ops
+    total_ns: int
+    exposed_ns: int  # what no compute hides
+    waiting_ns: int | None  # the part of that before the slowest rank came; None where no peer was recorded
+    transfer_ns: int | None
+    size_bytes: int | None
+    slowest: int | None  # the rank that the others waited for longest
+
+
+@attrs.frozen
+class Straggler:
+    rank: int
+    delay_ns: int  # how much less it waits than its peers, over the run
+    span: str  # the host span or device work in which it loses most; empty where nothing stands out
+    on_device: bool
+    span_ns: int  # its own time in that, over the run
+    peers_span_ns: int  # that of the median peer
+
+
+@attrs.frozen
+class Launches:
+    """Of one stream name, over all ranks."""
+
+    stream: str
+    count: int
+    median_delay_ns: int  # from launch to head
+    max_delay_ns: int
+    median_depth: int  # ops that were queued or running when one more was launched
+    max_depth: int
+
+
+@attrs.frozen
+class Copies:
+    name: str
+    count: int
+    total_ns: int
+    size_bytes: int | None
+    bytes_per_second: int | None
+
+
+@attrs.frozen
+class OperatorTime:
+    """The device work that an operator launched itself."""
+
+    operator: str
+    shapes: str  # of its inputs; empty in `Explanation.operators`
+    count: int  # of device ops
+    total_ns: int
+    kernel: str  # the one that takes most of the time
+
+
+class PathKind(enum.StrEnum):
+    COMPUTE = "compute"
+    COMM = "comm"
+    MEMORY = "memory"
+    HOST = "host"
+    LAUNCH = "launch"  # between one op's launch or end and the next one's head
+    UNKNOWN = "unknown"
+
+
+@attrs.frozen
+class PathItem:
+    kind: PathKind
+    name: str  # of the op or host span
+    count: int
+    total_ns: int
+    ranks: list[int]
+
+
+@attrs.frozen
+class CriticalPath:
+    """The chain of work that sets the run's length. `critical_path.trace_path` gives its ops and spans."""
+
+    total_ns: int
+    by_kind: dict[PathKind, int]
+    items: list[PathItem]
+
+
+@attrs.frozen
+class HostTime:
+    """A host span's own time: without that of the spans inside it."""
+
+    span: str
+    count: int
+    total_ns: int
+
+
+@attrs.frozen
+class Explanation:
+    findings: list[Finding]
+    notes: list[str]  # what the source cannot tell
+    duration_ns: int
+    steps: Steps
+    totals: Breakdown
+    by_rank: list[RankBreakdown]  # in rank order; empty without device times
+    by_step: list[StepBreakdown]  # in order; empty where no span marks a step
+    idle: list[Idle]
+    groups: list[GroupTime]
+    stragglers: list[int]
+    straggler_causes: list[Straggler]
+    launches: list[Launches]
+    copies: list[Copies]
+    operators: list[OperatorTime]
+    shapes: list[OperatorTime]
+    host: list[HostTime]
+    critical_path: CriticalPath
