@@ -14,6 +14,8 @@ from headtail.events.messages import (
     OpMessage,
     OpTail,
     OpWaits,
+    RecordStarted,
+    Source,
     SpanBegan,
     SpanEnded,
 )
@@ -45,9 +47,11 @@ class TimedOp:
     finished: bool = False
     seq: int | None = None
     call: TimedSpan | None = attrs.field(default=None, repr=False)  # the host span that launched it
-    after: "tuple[TimedOp, ...]" = attrs.field(
-        default=(), repr=False
-    )  # ops of other streams that it waits for
+    after: "tuple[TimedOp, ...]" = attrs.field(default=(), repr=False)  # what it waits for on other streams
+
+    @property
+    def took_ns(self) -> int | None:
+        return None if self.head_ns is None or self.tail_ns is None else self.tail_ns - self.head_ns
 
 
 @attrs.define(weakref_slot=False, eq=False)
@@ -68,6 +72,7 @@ class Timeline:
     streams: dict[Lane, list[TimedOp]]  # in the order of each queue
     threads: dict[Lane, list[TimedSpan]]  # in the order in which they began
     syncs: list[TimedSync]
+    traced: frozenset[int] = frozenset()  # the ranks that a profiler recorded, which may have left waits out
 
 
 def build_timeline(messages: Iterable[Message], start_ns: int, end_ns: int) -> Timeline:
@@ -89,6 +94,7 @@ class _Builder:
             lambda lane: by_device[lane.rank, lane.device]
         )
         self._waits: list[tuple[OpWaits | HostWaits, int]] = []
+        self._traced: set[int] = set()
 
     def handlers(self) -> dict[type, Callable[[Any, int], None]]:
         return {
@@ -100,6 +106,7 @@ class _Builder:
             HostWaits: self._on_wait,
             SpanBegan: self._on_begin,
             SpanEnded: self._on_end,
+            RecordStarted: self._on_record,
         }
 
     def _op(self, message: OpMessage, order: int) -> TimedOp:
@@ -144,6 +151,10 @@ class _Builder:
         if span := self._spans[ended.lane].get(ended.span):
             span.ended_ns = ended.at_ns
 
+    def _on_record(self, record: RecordStarted, order: int) -> None:
+        if record.source is Source.TRACE:
+            self._traced.add(record.lane.rank)
+
     def finish(self, start_ns: int, end_ns: int) -> Timeline:
         syncs = []
         for wait, order in self._waits:
@@ -155,4 +166,4 @@ class _Builder:
             elif on and isinstance(wait, OpWaits) and (op := self._ops[wait.lane].get(wait.op)):
                 op.after += (on,)
         streams = {lane: [ops[number] for number in sorted(ops)] for lane, ops in self._ops.items() if ops}
-        return Timeline(start_ns, end_ns, streams, dict(self._threads), syncs)
+        return Timeline(start_ns, end_ns, streams, dict(self._threads), syncs, frozenset(self._traced))
