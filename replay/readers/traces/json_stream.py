@@ -122,7 +122,9 @@ class JsonStream:
         return events
 
     def _read_singly(self, until: int) -> Iterator[list[Event]]:
-        while self._peek() not in ("]", ""):
+        while (first := self._peek()) not in ("]", ""):
+            if first == "}":
+                raise self._invalid()
             if isinstance(value := self._value(), dict):
                 yield [event_from(value)]
             else:

@@ -119,8 +119,9 @@ def test_a_cut_archive_is_refused_or_salvaged(tmp_path):
         (document(args=b'"deep": ' + b"[" * 100_000), "nested too deeply"),
         (document(args=b'"n": inf, "long": %b,' % (b"9" * 5000)), "too many digits"),
         (b'{"traceEvents": 5}', "not a list"),
+        (b'{"traceEvents": [{}}]}', "beyond mending"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_other_damage_is_refused_with_its_place(tmp_path, content, cause):
     with pytest.raises(InputError, match=rf"t\.json.*{cause}"):
