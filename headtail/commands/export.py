@@ -1,0 +1,59 @@
+import contextlib
+import gzip
+from pathlib import Path
+from typing import IO, Any, cast
+
+import click
+
+from headtail.actors.runtime import collector_paused
+from headtail.commands import common
+from headtail.events.errors import InputError
+from headtail.events.files import whole_file
+from headtail.events.units import parse_ranks
+from headtail.replay.export.chrome import write_chrome
+from headtail.replay.export.csv_tables import TIMELINE, check_table, table_names, write_csv
+from headtail.replay.text.layout import plain
+
+
+@click.command(epilog=f"Tables: {', '.join(table_names())}.")
+@common.sources_argument
+@click.option("-o", "--output", type=common.PATH, required=True, metavar="FILE", help="The file to write.")
+@click.option("--table", metavar="NAME", help="For CSV: this table of the summary.")
+@click.option("--ranks", metavar="RANKS", help="Only these ranks, such as 0-3,8.")
+@common.at_option
+@common.step_option
+@common.json_option
+@common.reading_options
+def command(
+    sources: tuple[str, ...],
+    output: Path,
+    table: str | None,
+    ranks: str | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Write a run for other tools. FILE.json is a trace for Perfetto; FILE.csv has a row for each op and span.
+
+    A further .gz compresses either.
+    """
+    name = output.name.lower()
+    form = name.removesuffix(".gz").rpartition(".")[2]
+    if form not in ("json", "csv"):
+        raise InputError("its suffix names no format", "End it in .json for Perfetto, or in .csv", output)
+    if table and form != "csv":
+        raise InputError("a table is written as CSV", "End the name in .csv, or leave --table out", output)
+    check_table(table := table or TIMELINE)
+    chosen = None if ranks is None else parse_ranks(ranks)
+    run = common.load_sources(sources, keep=table == TIMELINE, **reading)
+    with whole_file(output, run.inputs) as raw, _packed(raw, name) as file, collector_paused():
+        if form == "json":
+            write_chrome(run, file, chosen)
+        else:
+            write_csv(run, file, table, chosen)
+    common.show(as_json, {"format": form, "complete": run.complete}, lambda: [plain(f"Wrote {output}")])
+
+
+def _packed(file: IO[bytes], name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if name.endswith(".gz"):
+        return cast(IO[bytes], gzip.GzipFile("", "wb", 3, file, mtime=0))
+    return contextlib.nullcontext(file)
