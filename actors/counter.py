@@ -1,44 +1,184 @@
 """A device's op counter: how much communication was launched, reached and finished, in each group."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from headtail.actors.actor import Actor, Home, handles
 from headtail.actors.tally import Progress
+from headtail.events.counter import (
+    Cell,
+    CountAdded,
+    CounterCleared,
+    CounterConfigured,
+    CounterModeSet,
+    CounterReferenced,
+    CountQueued,
+    ExecutionMode,
+    HeartbeatStarted,
+)
 from headtail.events.evidence import OpDone
-from headtail.events.messages import OpHead, OpLaunched, OpTail
+from headtail.events.messages import Message, OpHead, OpLaunched, OpTail
 from headtail.events.values import GroupId, Lane
+
+if TYPE_CHECKING:
+    from headtail.actors.services.heartbeat import Heartbeat
+
+CHIPS_WITHOUT_COUNTER = ("910", "310p1", "310p3")
+
+_Table = defaultdict[GroupId | None, Progress]
 
 
 class Counter(Actor):
+    """An op is tied at its launch to the counts that it will move.
+
+    So a clear, or a closed gate, costs the ops nothing: it only swaps the counts for ones that nobody reads.
+    """
+
+    # Most counters never leave these values, and a job can have a hundred thousand.
+    stuck_detection = True
+    gate_open = True
+    references = 1
+    allocations = 1
+    clears = 0
+    final: Progress | None = None  # as read when the last reference went
+    mode = ExecutionMode()
+    heartbeat: "Heartbeat | None" = None
+    _decided = False
+
     def __init__(self, home: Home) -> None:
         super().__init__(home)
-        self.groups: defaultdict[GroupId | None, Progress] = defaultdict(Progress)
-        self._queued: set[tuple[Lane, int]] = set()
+        self._counting: _Table = defaultdict(Progress)
+        self._tables = {1: self._counting}  # by how many times the execution mode counts an op
+        self._open: dict[tuple[Lane, int], Progress] = {}
 
     @handles(OpLaunched)
     def on_launch(self, launch: OpLaunched) -> None:
-        self.groups[launch.work.group].launched += 1
-        self._queued.add((launch.lane, launch.op))
+        self._open[launch.lane, launch.op] = progress = self._counting[launch.work.group]
+        progress.launched += 1
 
     @handles(OpHead)
     def on_head(self, head: OpHead) -> None:
-        progress = self.groups[head.work.group]
-        progress.head += 1
+        if self.heartbeat:
+            self._before_move(head)
         try:
-            self._queued.remove((head.lane, head.op))
+            self._open[head.lane, head.op].head += 1
         except KeyError:  # its launch was not recorded
+            self._open[head.lane, head.op] = progress = self._counting[head.work.group]
             progress.launched += 1
+            progress.head += 1
 
     @handles(OpTail)
     def on_tail(self, tail: OpTail) -> None:
-        self.groups[tail.work.group].tail += 1
+        if self.heartbeat:
+            self._before_move(tail)
+        try:
+            self._open.pop((tail.lane, tail.op)).tail += 1
+        except KeyError:  # nor was its head
+            self._counting[tail.work.group].tail += 1
 
     @handles(OpDone)
     def on_done(self, done: OpDone) -> None:
-        progress = self.groups[done.work.group]
+        progress = self._counting[done.work.group]
         progress.launched += 1
         progress.head += 1
         progress.tail += 1
 
+    @handles(CountQueued)
+    def on_count_queued(self, task: CountQueued) -> None:
+        self._open[task.lane, task.op] = progress = self._table(1)[None]
+        progress.launched += task.cell is Cell.HEAD
+
+    @handles(CountAdded)
+    def on_count_added(self, task: CountAdded) -> None:
+        self._before_move(task)
+        if progress := self._open.pop((task.lane, task.op), None):
+            progress.head += task.cell is Cell.HEAD
+            progress.tail += task.cell is Cell.TAIL
+
+    @handles(CounterConfigured)
+    def on_configure(self, configured: CounterConfigured) -> None:
+        if self.decided:
+            return
+        chip = configured.chip.lower().removeprefix("ascend").strip()
+        self._decided = True
+        self.stuck_detection = configured.stuck_detection
+        self.gate_open = self.stuck_detection and chip not in CHIPS_WITHOUT_COUNTER
+        self.references = configured.references if self.gate_open else 0
+        self.allocations = int(self.live)
+        self._start_epoch()
+
+    @handles(CounterReferenced)
+    def on_reference(self, referenced: CounterReferenced) -> None:
+        self._decided = True
+        if not self.gate_open:
+            return
+        self._before_move(referenced)
+        before = self.read()
+        self.references = max(0, self.references + referenced.change)
+        if self.live == (before is not None):
+            return
+        self.allocations += self.live
+        self.final = before or self.final
+        self._start_epoch()
+
+    @handles(CounterCleared)
+    def on_clear(self, cleared: CounterCleared) -> None:
+        if self.live:
+            self._before_move(cleared)
+            self._decided = True
+            self.clears += 1
+            self._start_epoch()
+
+    @handles(CounterModeSet)
+    def on_mode(self, mode_set: CounterModeSet) -> None:
+        self.mode = mode_set.mode
+        self._counting = self._table(len(self.mode.counted_by))
+
+    @handles(HeartbeatStarted)
+    def on_heartbeat(self, started: HeartbeatStarted) -> None:
+        from headtail.actors.services.heartbeat import Heartbeat
+
+        self.heartbeat = Heartbeat(started.at_ns or 0, started.exec_timeout_ns, started.back_off)
+
+    @property
+    def live(self) -> bool:
+        return self.references > 0
+
+    @property
+    def decided(self) -> bool:
+        """Whether it is too late to configure it."""
+        return self._decided or any(self._tables.values())
+
+    @property
+    def groups(self) -> dict[GroupId | None, Progress]:
+        """None holds bare counting tasks, and communication whose group is not known."""
+        groups: _Table = defaultdict(Progress)
+        for times, table in self._tables.items():
+            for group, counts in table.items() if times else ():
+                total = groups[group]
+                total.launched += times * counts.launched
+                total.head += times * counts.head
+                total.tail += times * counts.tail
+        return dict(groups)
+
     def progress(self) -> Progress:
         return Progress.total(self.groups.values())
+
+    def read(self) -> Progress | None:
+        """None while the counter is off: zeros would look like a rank that is stuck."""
+        return self.progress() if self.live else None
+
+    def pair(self) -> tuple[int, int] | None:
+        progress = self.read()
+        return (progress.head, progress.tail) if progress else None
+
+    def _table(self, times: int) -> _Table:
+        return self._tables.setdefault(times if self.live else 0, defaultdict(Progress))
+
+    def _start_epoch(self) -> None:
+        self._tables = {}
+        self._counting = self._table(len(self.mode.counted_by))
+
+    def _before_move(self, message: Message) -> None:
+        if self.heartbeat and message.at_ns is not None:
+            self.heartbeat.before_move(message.at_ns, self.pair)

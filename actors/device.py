@@ -3,7 +3,6 @@
 from headtail.actors.actor import Actor, Home
 from headtail.actors.occupancy import Occupancy
 from headtail.actors.record import Record
-from headtail.actors.services.api import ApiState
 from headtail.actors.services.durations import DurationsState
 from headtail.actors.services.graphs import GraphState
 from headtail.actors.services.tiling import TilingState
@@ -17,9 +16,9 @@ class Device(Actor):
         self.rank, self.index = rank, index
         self.record = Record()
         self.occupancy = Occupancy()
-        self.spans = Spans(step_patterns)
+        self.spans = Spans(index, step_patterns)
         self.durations = DurationsState()
-        self.api = ApiState()
+        self.api = self.spans.api
         self.tiling = TilingState()
         self.graphs = GraphState()
 

@@ -6,9 +6,12 @@ from fnmatch import fnmatchcase
 import attrs
 
 from headtail.actors.actor import handles
+from headtail.actors.services.api import ApiState
 from headtail.actors.tally import Tally
 from headtail.events.messages import SpanBegan, SpanEnded
 from headtail.events.values import Label, SpanKind
+
+_API = SpanKind.API
 
 
 @attrs.frozen
@@ -28,9 +31,10 @@ class StepRule:
 
 
 class Spans:
-    def __init__(self, step_patterns: dict[Label, str | None]) -> None:
+    def __init__(self, device: int, step_patterns: dict[Label, str | None]) -> None:
         self.open: dict[int, SpanBegan] = {}
-        self.tallies: defaultdict[Label, Tally] = defaultdict(Tally)
+        self.tallies: defaultdict[Label, Tally] = defaultdict(Tally)  # of all but API calls
+        self.api = ApiState(device, self.open)
         self.steps_ns: dict[str, list[int]] = {}  # by the pattern that matched
         self._step_patterns = step_patterns
 
@@ -43,7 +47,10 @@ class Spans:
         began = self.open.pop(ended.span, None)
         if began is None or began.at_ns is None or ended.at_ns is None:
             return
-        took_ns = ended.at_ns - began.at_ns
-        self.tallies[began.label].add(took_ns)
-        if pattern := self._step_patterns[began.label]:
+        label, took_ns = began.label, ended.at_ns - began.at_ns
+        if label.kind is _API:
+            self.api.add_call(began, took_ns)
+        else:
+            self.tallies[label].add(took_ns)
+        if pattern := self._step_patterns[label]:
             self.steps_ns.setdefault(pattern, []).append(took_ns)

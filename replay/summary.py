@@ -14,7 +14,7 @@ from headtail.actors.services.tiling import TilingSummary
 from headtail.actors.stream import Stream
 from headtail.actors.tally import Progress, Tally
 from headtail.events.units import name_ranks
-from headtail.events.values import SpanKind, WorkKind
+from headtail.events.values import WorkKind
 from headtail.replay.diagnosis.result import Diagnosis
 from headtail.replay.stragglers import find_stragglers
 
@@ -80,7 +80,8 @@ def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int
     for lane, stream in runtime.streams.items():
         streams[lane.rank, lane.device].append(stream)
     summaries = [_summarise_device(runtime, d, streams[d.rank, d.index], end_ns) for d in devices]
-    spans = [entry for device in devices for entry in device.spans.tallies.items()]
+    spans = [(label.name, tally) for device in devices for label, tally in device.spans.tallies.items()]
+    stopwatches = [entry for device in devices for entry in device.durations.totals.items()]
     works = (entry for stream in runtime.streams.values() for entry in stream.tallies.items())
     return Summary(
         messages=runtime.count,
@@ -88,9 +89,9 @@ def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int
         duration_ns=end_ns - start_ns,
         totals=Totals.total(summaries),
         devices=summaries,
-        durations=by_name((label.name, tally) for label, tally in spans if label.kind is not SpanKind.API),
+        durations=by_name(spans + stopwatches),
         kernels=by_name((work.name, tally) for work, tally in works if work.kind is not WorkKind.CONTROL),
-        api=by_name((label.name, tally) for label, tally in spans if label.kind is SpanKind.API),
+        api=by_name((label.name, tally) for device in devices for label, tally in device.api.tallies.items()),
         steps=_steps(runtime, devices, end_ns - start_ns),
         stragglers=find_stragglers(runtime, end_ns - start_ns),
         diagnosis=diagnosis,

@@ -1,5 +1,97 @@
-"""Service state."""
+"""A host's named stopwatches, and the level that decides which of them count."""
+
+from collections import defaultdict
+
+from headtail.actors.actor import handles
+from headtail.actors.tally import Tally
+from headtail.events.durations import (
+    DurationRecord,
+    DurationsCleared,
+    DurationsFinalised,
+    DurationsInitialised,
+    DurationsPrinted,
+    StopwatchAdded,
+    StopwatchBegan,
+    StopwatchEnded,
+)
+
+# A stopwatch counts while the level is above its own, which is 0 unless it says otherwise.
+EMITTED_LEVELS = {"TILING_FUNC_DURATION_TOTAL": 0, "TILING_FUNC_DURATION_DOTILING": 1}
+PROFILING_LEVEL = 2
+RECORD_LINE = (
+    "Duration record: name[{}], total_count[{}], total_time[{}], "
+    "max_time[{}], min_time[{}], average_time[{}]."
+)
+
+
+def record_line(name: str, tally: Tally) -> str:
+    average_ns = tally.total_ns // tally.count
+    return RECORD_LINE.format(name, tally.count, tally.total_ns, tally.max_ns, tally.min_ns, average_ns)
+
+
+def level_after_init(asked: int, switch_on: bool, present: int | None = None) -> int:
+    return PROFILING_LEVEL if switch_on or present else asked
 
 
 class DurationsState:
-    pass
+    def __init__(self) -> None:
+        self.level: int | None = None  # until the first init or finalize, every stopwatch counts
+        self.stopwatches: defaultdict[str, Tally] = defaultdict(Tally)
+        self.printed: dict[str, str] = {}  # the latest line of each stopwatch
+        self.totals: defaultdict[str, Tally] = defaultdict(Tally)  # of the whole run: nothing clears them
+        self._own_levels = EMITTED_LEVELS
+        self._outer_levels: tuple[int | None, ...] = ()
+        self._laps: dict[int, StopwatchBegan] = {}
+
+    def is_active(self, name: str) -> bool:
+        return self.level is None or self.level > self._own_levels.get(name, 0)
+
+    def lines(self) -> dict[str, str]:
+        return {name: record_line(name, tally) for name, tally in self.stopwatches.items()}
+
+    @handles(DurationsInitialised)
+    def on_init(self, init: DurationsInitialised) -> None:
+        if init.guarded:
+            self._outer_levels += (self.level,)
+        self.level = level_after_init(init.level, init.switch_on, self.level)
+
+    @handles(DurationsFinalised)
+    def on_finalize(self, finalised: DurationsFinalised) -> None:
+        if self.level != 0:
+            self.printed |= self.lines()
+            self.stopwatches.clear()
+        self.level = 0
+        if finalised.guarded and self._outer_levels:
+            self.level, self._outer_levels = self._outer_levels[-1], self._outer_levels[:-1]
+
+    @handles(DurationsPrinted)
+    def on_print(self, _: DurationsPrinted) -> None:
+        self.printed |= self.lines()
+
+    @handles(DurationsCleared)
+    def on_clear(self, _: DurationsCleared) -> None:
+        self.stopwatches.clear()
+
+    @handles(StopwatchAdded)
+    def on_add(self, added: StopwatchAdded) -> None:
+        if self._own_levels is EMITTED_LEVELS:
+            self._own_levels = dict(EMITTED_LEVELS)
+        self._own_levels[added.name] = added.level
+        self.stopwatches.pop(added.name, None)
+
+    @handles(StopwatchBegan)
+    def on_begin(self, began: StopwatchBegan) -> None:
+        if self.is_active(began.name):
+            self._laps[began.lap] = began
+
+    @handles(StopwatchEnded)
+    def on_end(self, ended: StopwatchEnded) -> None:
+        began = self._laps.pop(ended.lap, None)
+        if began and began.at_ns is not None and ended.at_ns is not None and self.is_active(began.name):
+            self.stopwatches[began.name].add(ended.at_ns - began.at_ns)
+            self.totals[began.name].add(ended.at_ns - began.at_ns)
+
+    @handles(DurationRecord)
+    def on_record(self, record: DurationRecord) -> None:
+        if record.count > 0:
+            self.totals[record.name].merge(Tally(record.count, record.total_ns, record.min_ns, record.max_ns))

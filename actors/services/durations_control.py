@@ -1,0 +1,128 @@
+"""The stopwatches as a simulated host uses them, and the environment's switch."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import attrs
+
+from headtail.actors.services.control import Control
+from headtail.actors.tally import Tally
+from headtail.events.durations import (
+    DurationsCleared,
+    DurationsFinalised,
+    DurationsInitialised,
+    DurationsPrinted,
+    StopwatchAdded,
+    StopwatchBegan,
+    StopwatchEnded,
+)
+from headtail.events.errors import InputError
+
+if TYPE_CHECKING:
+    from headtail.actors.host import Host
+
+SWITCH_VARIABLE = "AUTOFUSE_DFX_FLAGS"
+MAX_LEVEL = 2**32 - 1
+
+
+@attrs.define
+class ProfilingSwitch:
+    """`--att_profiling=true`, read as ATT reads it: nothing is trimmed, case matters and the last one wins."""
+
+    _settled: bool | None = None
+
+    def is_on(self, environment: Mapping[str, str]) -> bool:
+        """Once the variable has held any of ATT's keys, it is not read again."""
+        if self._settled is None:
+            items = (item.split("=") for item in environment.get(SWITCH_VARIABLE, "").split(";"))
+            flags = {item[0].removeprefix("--"): item[1] for item in items if len(item) == 2}
+            if any(key.startswith("att_") for key in flags):
+                self._settled = flags.get("att_profiling") == "true"
+        return bool(self._settled)
+
+
+def check_level(level: int) -> int:
+    if not (isinstance(level, int) and 0 <= level <= MAX_LEVEL):
+        raise InputError(f"{level!r} is no level", "Give a small whole number, such as 0, 1 or 2")
+    return level
+
+
+class DurationsControl(Control):
+    def __init__(self, host: "Host") -> None:
+        super().__init__(host)
+        self._switch = ProfilingSwitch()
+        self._numbers = itertools.count(1)
+        self._laps: defaultdict[str, list[int]] = defaultdict(list)  # the open ones, by name
+
+    def init(self, level: int = 1, *, guarded: bool = False) -> None:
+        """Sets the level; to 2 instead if the switch is on or the level is above 0 already."""
+        switch_on = self._switch.is_on(self._host.environment)
+        self._send(DurationsInitialised, check_level(level), switch_on, guarded)
+
+    def finalize(self, *, guarded: bool = False) -> None:
+        """Prints and clears, unless the level is 0, and sets it to 0."""
+        self._send(DurationsFinalised, guarded)
+
+    @contextlib.contextmanager
+    def initialised(self, level: int = 1) -> Iterator[None]:
+        """Init and finalize around a block, after which the outer level holds again."""
+        self.init(level, guarded=True)
+        try:
+            yield
+        finally:
+            self.finalize(guarded=True)
+
+    def add(self, name: str, level: int = 0) -> None:
+        """Puts a fresh stopwatch under this name, which counts while the level is above `level`."""
+        self._send(StopwatchAdded, name, check_level(level))
+
+    def begin(self, name: str) -> int:
+        self._laps[name].append(lap := next(self._numbers))
+        self._send(StopwatchBegan, lap, name)
+        return lap
+
+    def end(self, name: str, lap: int | None = None) -> None:
+        """Ends the lap that `begin` returned, or else the latest one of this name."""
+        laps = self._laps[name]
+        if not laps or (lap is not None and lap not in laps):
+            raise InputError(f"the stopwatch '{name}' is not running", "Begin it first")
+        laps.remove(lap := lap or laps[-1])
+        self._send(StopwatchEnded, lap)
+
+    @contextlib.contextmanager
+    def guard(self, name: str) -> Iterator[None]:
+        lap = self.begin(name)
+        try:
+            yield
+        finally:
+            self.end(name, lap)
+
+    def print(self) -> list[str]:
+        """The `Duration record:` lines, which the summary also shows."""
+        self._send(DurationsPrinted)
+        return self._look_at_device(lambda device: list(device.durations.lines().values()))
+
+    def clear(self) -> None:
+        self._send(DurationsCleared)
+
+    def read(self, name: str) -> Tally:
+        """What the stopwatch has counted since it was last cleared."""
+        return self._look_at_device(
+            lambda device: attrs.evolve(device.durations.stopwatches.get(name, Tally()))
+        )
+
+    @property
+    def printed(self) -> list[str]:
+        """The latest line that each stopwatch has printed."""
+        return self._look_at_device(lambda device: list(device.durations.printed.values()))
+
+    @property
+    def level(self) -> int | None:
+        return self._look_at_device(lambda device: device.durations.level)
+
+    @property
+    def profiling_enabled(self) -> bool:
+        return self._switch.is_on(self._host.environment) or bool(self.level)

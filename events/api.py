@@ -1,0 +1,28 @@
+"""What decides whether a host's API calls are profiled. The calls themselves are spans."""
+
+import attrs
+
+from headtail.events.messages import Message
+
+API_MASK = 0x1  # the bit of a profiler's command that concerns API calls
+
+
+@attrs.define(weakref_slot=False)
+class ProfilerCommanded(Message):
+    """Profiling starts or stops on these devices of the lane's host. At first it runs on the lane's own."""
+
+    start: bool
+    devices: tuple[int, ...]
+    mask: int = API_MASK
+
+
+@attrs.define(weakref_slot=False)
+class ProfilerSuppressed(Message):
+    """The host's environment now does, or no longer does, keep calls from being recorded."""
+
+    suppressed: bool
+
+
+@attrs.define(weakref_slot=False)
+class ApiCallFailed(Message):
+    """The innermost API call that is open on this thread is about to return an error."""

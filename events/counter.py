@@ -1,0 +1,102 @@
+"""What happens to a device's op counter, beside the heads and tails of communication."""
+
+import enum
+
+import attrs
+
+from headtail.events.messages import Message
+from headtail.events.values import Value
+
+
+class Cell(enum.StrEnum):
+    HEAD = "head"
+    TAIL = "tail"
+
+
+class Workflow(enum.StrEnum):
+    SINGLE_OP = "single_op"
+    GRAPH = "graph"
+    RESERVED = "reserved"
+
+
+@attrs.frozen(eq=False)
+class ExecutionMode(Value):
+    """How a device runs its communication, which decides who counts it."""
+
+    workflow: Workflow = attrs.field(default=Workflow.SINGLE_OP, converter=Workflow)
+    ffts: bool = False
+    aicpu: bool = False
+    retry: bool = False
+    aiv: bool = False
+    fused: bool = False  # compute and communication in one op (MC2)
+
+    @property
+    def stars_adds(self) -> bool:
+        if self.aiv or self.aicpu:
+            return not self.aiv and self.retry
+        return not (self.ffts and self.workflow is Workflow.SINGLE_OP)
+
+    @property
+    def ffts_adds(self) -> bool:
+        return self.ffts and self.workflow is not Workflow.GRAPH
+
+    @property
+    def counted_by(self) -> tuple[str, ...]:
+        """Each of these adds one to the head and one to the tail of every op."""
+        if self.aiv:
+            return ("vector kernel",)
+        if self.aicpu:
+            return () if self.fused else ("Stars",) if self.stars_adds else ("AICPU",)
+        return ("Stars",) * self.stars_adds + ("Ffts",) * self.ffts_adds
+
+
+@attrs.define(weakref_slot=False)
+class CounterConfigured(Message):
+    """Decides the counter's gate, before its first use. Without this it is open, with one reference."""
+
+    stuck_detection: bool
+    chip: str
+    references: int
+
+
+@attrs.define(weakref_slot=False)
+class CounterReferenced(Message):
+    """A communicator is created (1) or destroyed (-1)."""
+
+    change: int
+
+
+@attrs.define(weakref_slot=False)
+class CounterCleared(Message):
+    """The counts start again from zero. What was launched before no longer moves them."""
+
+
+@attrs.define(weakref_slot=False)
+class CounterModeSet(Message):
+    """Holds for the communication that is launched from here on."""
+
+    mode: ExecutionMode
+
+
+@attrs.define(weakref_slot=False)
+class CountQueued(Message):
+    """Op `op` of this stream is a task that adds one to a cell."""
+
+    op: int
+    cell: Cell
+
+
+@attrs.define(weakref_slot=False)
+class CountAdded(Message):
+    """The device has run that task."""
+
+    op: int
+    cell: Cell
+
+
+@attrs.define(weakref_slot=False)
+class HeartbeatStarted(Message):
+    """The counter is sampled from here on. The samples follow from its moves, so they are no messages."""
+
+    exec_timeout_ns: int
+    back_off: bool = False
