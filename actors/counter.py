@@ -43,6 +43,7 @@ class Counter(Actor):
     final: Progress | None = None  # as read when the last reference went
     mode = ExecutionMode()
     heartbeat: "Heartbeat | None" = None
+    commanded = False  # whether anything but communication has touched it
     _decided = False
 
     def __init__(self, home: Home) -> None:
@@ -87,6 +88,7 @@ class Counter(Actor):
     def on_count_queued(self, task: CountQueued) -> None:
         self._open[task.lane, task.op] = progress = self._table(1)[None]
         progress.launched += task.cell is Cell.HEAD
+        self.commanded = True
 
     @handles(CountAdded)
     def on_count_added(self, task: CountAdded) -> None:
@@ -100,7 +102,7 @@ class Counter(Actor):
         if self.decided:
             return
         chip = configured.chip.lower().removeprefix("ascend").strip()
-        self._decided = True
+        self._decided = self.commanded = True
         self.stuck_detection = configured.stuck_detection
         self.gate_open = self.stuck_detection and chip not in CHIPS_WITHOUT_COUNTER
         self.references = configured.references if self.gate_open else 0
@@ -109,7 +111,7 @@ class Counter(Actor):
 
     @handles(CounterReferenced)
     def on_reference(self, referenced: CounterReferenced) -> None:
-        self._decided = True
+        self._decided = self.commanded = True
         if not self.gate_open:
             return
         self._before_move(referenced)
@@ -125,13 +127,13 @@ class Counter(Actor):
     def on_clear(self, cleared: CounterCleared) -> None:
         if self.live:
             self._before_move(cleared)
-            self._decided = True
+            self._decided = self.commanded = True
             self.clears += 1
             self._start_epoch()
 
     @handles(CounterModeSet)
     def on_mode(self, mode_set: CounterModeSet) -> None:
-        self.mode = mode_set.mode
+        self.mode, self.commanded = mode_set.mode, True
         self._counting = self._table(len(self.mode.counted_by))
 
     @handles(HeartbeatStarted)
@@ -139,6 +141,7 @@ class Counter(Actor):
         from headtail.actors.services.heartbeat import Heartbeat
 
         self.heartbeat = Heartbeat(started.at_ns or 0, started.exec_timeout_ns, started.back_off)
+        self.commanded = True
 
     @property
     def live(self) -> bool:

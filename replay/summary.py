@@ -2,7 +2,6 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
 
 import attrs
 
@@ -12,21 +11,24 @@ from headtail.actors.runtime import Runtime
 from headtail.actors.services.graphs import LoadedGraph
 from headtail.actors.services.tiling import TilingSummary
 from headtail.actors.stream import Stream
-from headtail.actors.tally import Progress, Tally
+from headtail.actors.tally import Progress
 from headtail.events.units import name_ranks
 from headtail.events.values import WorkKind
 from headtail.replay.diagnosis.result import Diagnosis
+from headtail.replay.heartbeat import HeartbeatSummary, summarise_heartbeat
+from headtail.replay.services import (
+    CounterSummary,
+    GroupCounts,
+    ProfilingSummary,
+    StopwatchSummary,
+    group_counts,
+    summarise_counter,
+    summarise_profiling,
+    summarise_stopwatches,
+)
 from headtail.replay.stragglers import find_stragglers
-
-
-@attrs.frozen
-class Statistics:
-    name: str
-    count: int
-    total_ns: int
-    min_ns: int
-    max_ns: int
-    avg_ns: int
+from headtail.replay.tallies import Statistics as Statistics
+from headtail.replay.tallies import by_name as by_name
 
 
 @attrs.define
@@ -45,10 +47,14 @@ class DeviceSummary(Totals):
     host: str
     model: str
     ops: Progress  # all work on its streams
-    counter: Progress  # communication alone
+    counter: Progress | None  # communication alone, since the last clear; None while it is off
+    counter_groups: list[GroupCounts]
     streams: list[StreamSummary]
     tiling: TilingSummary
     graphs: list[LoadedGraph]
+    op_counter: CounterSummary | None
+    stopwatches: StopwatchSummary | None
+    profiling: ProfilingSummary | None
 
 
 @attrs.frozen
@@ -70,6 +76,7 @@ class Summary:
     api: list[Statistics]
     steps: Steps
     stragglers: list[int]
+    heartbeat: HeartbeatSummary | None
     diagnosis: Diagnosis
     warnings: list[str]
 
@@ -94,21 +101,10 @@ def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int
         api=by_name((label.name, tally) for device in devices for label, tally in device.api.tallies.items()),
         steps=_steps(runtime, devices, end_ns - start_ns),
         stragglers=find_stragglers(runtime, end_ns - start_ns),
+        heartbeat=summarise_heartbeat(runtime, end_ns),
         diagnosis=diagnosis,
         warnings=warnings_of(runtime),
     )
-
-
-def by_name(tallies: Iterable[tuple[str, Tally]]) -> list[Statistics]:
-    """Merged by name, the largest total first."""
-    merged: defaultdict[str, Tally] = defaultdict(Tally)
-    for name, tally in tallies:
-        merged[name].merge(tally)
-    rows = (
-        Statistics(n, t.count, t.total_ns, t.min_ns, t.max_ns, t.total_ns // t.count)
-        for n, t in merged.items()
-    )
-    return sorted(rows, key=lambda row: (-row.total_ns, row.name))
 
 
 def warnings_of(runtime: Runtime) -> list[str]:
@@ -127,6 +123,8 @@ def _summarise_device(runtime: Runtime, device: Device, streams: list[Stream], e
         key=lambda stream: (len(stream.lane.name) if stream.lane.name[-1:].isdigit() else 0, stream.lane.name)
     )
     progress = [stream.progress() for stream in streams]
+    counter = runtime.counters[device.rank, device.index]
+    groups = counter.groups
     return DeviceSummary(
         *device.occupancy.totals(now_ns).figures(),
         rank=device.rank,
@@ -134,13 +132,17 @@ def _summarise_device(runtime: Runtime, device: Device, streams: list[Stream], e
         host=device.record.host,
         model=device.record.model,
         ops=Progress.total(progress),
-        counter=runtime.counters[device.rank, device.index].progress(),
+        counter=Progress.total(groups.values()) if counter.live else None,
+        counter_groups=group_counts(groups),
         streams=[
             StreamSummary(stream.lane.name, ops.launched, ops.head, ops.tail, stream.busy_ns(now_ns))
             for stream, ops in zip(streams, progress, strict=True)
         ],
         tiling=device.tiling.summary(),
         graphs=device.graphs.summary(),
+        op_counter=summarise_counter(counter),
+        stopwatches=summarise_stopwatches(device.durations),
+        profiling=summarise_profiling(device.api),
     )
 
 

@@ -8,6 +8,7 @@ from headtail.replay.summary import DeviceSummary, Statistics, Summary
 from headtail.replay.text.diagnosis import diagnosis_lines
 from headtail.replay.text.graphs import graphs_lines
 from headtail.replay.text.layout import doubtful, plain, table
+from headtail.replay.text.services import services_lines
 from headtail.replay.text.tiling import tiling_lines
 
 ROWS = 8
@@ -30,8 +31,9 @@ def summary_lines(summary: Summary, most: int = ROWS) -> list[str]:
         *statistics_lines("Device work", summary.kernels, most),
         *statistics_lines("Host spans", summary.durations, most),
         *statistics_lines("API calls", summary.api, most),
-        *tiling_lines(summary),
-        *graphs_lines(summary),
+        *services_lines(summary, most),
+        *tiling_lines(summary, most),
+        *graphs_lines(summary, most),
     ]
 
 

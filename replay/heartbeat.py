@@ -1,0 +1,98 @@
+"""What the ranks' heartbeats would have said, and when."""
+
+from collections import defaultdict
+
+import attrs
+
+from headtail.actors.runtime import Runtime
+from headtail.actors.services.heartbeat import Episode, Heartbeat, Pair, is_quoted
+from headtail.events.messages import Ending
+
+_Facts = tuple[int, int, int, int, int | None, bool, bool, bool | None]  # those of a `Stuck`
+
+
+@attrs.define
+class Stuck:
+    """Ranks that are called STUCK in the same samples."""
+
+    count: int  # at which head and tail rest
+    at_ns: int  # the first of those samples
+    last_ns: int
+    samples: int
+    over_ns: int | None  # the sample that took it back
+    projected: bool  # it comes after the last message, had the hung job been left to wait
+    awaited: bool  # a peer is inside an op that these ranks have not reached
+    quoted: bool | None  # whether HCCL's timeout message would mention it; None if no timeout follows
+    ranks: list[int]
+
+
+@attrs.define
+class HeartbeatSummary:
+    period_ns: int
+    timeout_at_ns: int | None  # when the exec timeout would end the hung job
+    stuck: list[Stuck]
+    blamed: list[int]  # still STUCK, and awaited
+    lost: list[int]  # crashed, so their heartbeats stop
+
+
+def summarise_heartbeat(runtime: Runtime, end_ns: int) -> HeartbeatSummary | None:
+    beats = {place: (c.heartbeat, c.pair()) for place, c in runtime.counters.items() if c.heartbeat}
+    if not beats:
+        return None
+    timeout_at_ns, until_ns = (
+        _horizon(list(beats.values()), end_ns) if _left_waiting(runtime) else (None, end_ns)
+    )
+    lost = {d.rank for d in runtime.devices.values() for end in d.record.ends if end.how is Ending.CRASHED}
+    awaited = _awaited(runtime)
+    alike: defaultdict[_Facts, list[int]] = defaultdict(list)
+    for (rank, _), (heartbeat, pair) in sorted(beats.items()):
+        for episode in heartbeat.as_of(until_ns, pair).episodes:
+            holds = episode.over_ns is None and pair == (episode.count, episode.count)
+            if not (holds and rank in lost):
+                quoted = _quoted(heartbeat, episode, timeout_at_ns)
+                times = episode.first_ns, episode.last_ns, episode.samples, episode.over_ns
+                projected, waited_for = episode.first_ns > end_ns, holds and rank in awaited
+                alike[(episode.count, *times, projected, waited_for, quoted)].append(rank)
+    stuck = sorted((Stuck(*facts, ranks) for facts, ranks in alike.items()), key=lambda s: (s.at_ns, s.ranks))
+    blamed = sorted({rank for report in stuck if report.awaited for rank in report.ranks})
+    period_ns = max(heartbeat.period_ns for heartbeat, _ in beats.values())
+    return HeartbeatSummary(period_ns, timeout_at_ns, stuck, blamed, sorted(lost))
+
+
+def _left_waiting(runtime: Runtime) -> bool:
+    """Whether the run ended only because nothing could move, so that a real job would have sat there."""
+    records = [device.record for device in runtime.devices.values()]
+    endings = {end.how for record in records for end in record.ends}
+    if Ending.TIMED_OUT in endings or not all(record.ended for record in records):
+        return False
+    streams = runtime.streams.values()
+    if any(stream.timed_out for stream in streams):
+        return False
+    return Ending.BLOCKED in endings or any(stream.unfinished for stream in streams)
+
+
+def _horizon(beats: list[tuple[Heartbeat, Pair]], end_ns: int) -> tuple[int | None, int]:
+    """When a rank that is inside an op times out, and up to when to sample. Two periods show all that is stuck."""
+    deadlines = (beat.moved_ns + beat.exec_timeout_ns for beat, pair in beats if pair and pair[0] > pair[1])
+    timeout_at_ns = min(deadlines, default=None)
+    if timeout_at_ns is None:
+        return None, end_ns + 2 * max(beat.period_ns for beat, _ in beats)
+    return timeout_at_ns, max(end_ns, timeout_at_ns)
+
+
+def _quoted(heartbeat: Heartbeat, episode: Episode, timeout_at_ns: int | None) -> bool | None:
+    if timeout_at_ns is None or episode.first_ns > timeout_at_ns:
+        return None
+    return is_quoted(heartbeat.exec_timeout_ns, timeout_at_ns - episode.first_ns)
+
+
+def _awaited(runtime: Runtime) -> set[int]:
+    """The ranks that a peer waits for, and that wait for nobody themselves."""
+    inside: set[int] = set()
+    expected: set[int] = set()
+    for group in runtime.groups.values():
+        for meeting in group.meetings.values():
+            if meeting.heads_ns:
+                inside.update(meeting.heads_ns.keys() - meeting.took_ns.keys())
+                expected.update(set(meeting.channel or group.id.members) - meeting.heads_ns.keys())
+    return expected - inside

@@ -1,0 +1,111 @@
+"""A run's API calls as msprof gives them: the statistics table, and one record a call."""
+
+import csv
+import io
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+import attrs
+
+from headtail.actors.runtime import Runtime
+from headtail.actors.services.acl import BY_SHOWN_NAME
+from headtail.actors.services.api import CallTally
+from headtail.events.api import ApiCallFailed, ProfilerCommanded, ProfilerSuppressed
+from headtail.events.messages import SpanBegan, SpanEnded
+from headtail.events.values import Lane, SpanKind
+from headtail.replay.export.csv_tables import as_text
+from headtail.replay.export.tracks import recorded_ranks
+from headtail.replay.run import Run
+
+HEADER = ("Device_id", "Level", "API Name", "Time(us)", "Count", "Avg(us)", "Min(us)", "Max(us)", "Variance")
+LEVELS = {"acl": 20000, "model": 15000, "node": 10000, "communication": 5500, "hccl": 5500, "runtime": 5000}
+
+_RECORD = struct.Struct("<HHIIIQQQ")
+_MAGIC = 0x5A5A
+_GPU_CALL = re.compile(r"_*(cu|cuda|hip)[A-Z]")
+_OF_PROFILING = {SpanBegan, SpanEnded, ProfilerCommanded, ProfilerSuppressed, ApiCallFailed}
+
+
+@attrs.frozen
+class ApiRecord:
+    lane: Lane
+    name: str
+    id: int  # 0 where ACL's table has none
+    level: int
+    begin_ns: int
+    end_ns: int
+    failed: bool
+
+    def pack(self) -> bytes:
+        """The reporter's 40 bytes, with nanoseconds for ticks. They have no room for the outcome."""
+        thread = re.search(r"[0-9]{1,9}$", self.lane.name)
+        thread_id = int(thread[0]) if thread else 0
+        return _RECORD.pack(_MAGIC, self.level, self.id, thread_id, 0, self.begin_ns, self.end_ns, 0)
+
+
+def api_statistic(run: Run, ranks: Iterable[int] | None = None) -> str:
+    """The text of `api_statistic.csv`, over these ranks or all."""
+    wanted = recorded_ranks(run, ranks)
+    merged: defaultdict[tuple[str, str], CallTally] = defaultdict(CallTally)
+    for device in run.runtime.devices.values():
+        for label, tally in device.api.tallies.items() if device.rank in wanted else ():
+            merged[_name_and_level(label.name)].merge_calls(tally)
+    rows = (("host", level, as_text(name), *_figures(merged[name, level])) for name, level in sorted(merged))
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([HEADER, *rows])
+    return text.getvalue()
+
+
+def api_records(run: Run) -> Iterator[ApiRecord]:
+    """The recorded calls in the order in which they end, from a second pass through the same handlers."""
+    runtime = Runtime()
+    for message in run.messages():
+        if type(message) is SpanEnded and message.at_ns is not None:
+            device, span = runtime.devices[message.lane.rank, message.lane.device], message.span
+            began = device.spans.open.get(span)
+            if (
+                began
+                and began.at_ns is not None
+                and began.label.kind is SpanKind.API
+                and device.api.is_recorded(span)
+            ):
+                name, level = _name_and_level(began.label.name)
+                times = began.at_ns, message.at_ns
+                yield ApiRecord(
+                    began.lane, name, _id_of(name), LEVELS[level], *times, device.api.has_failed(span)
+                )
+        if type(message) in _OF_PROFILING:
+            runtime.post([message])
+
+
+def _name_and_level(name: str) -> tuple[str, str]:
+    """CANN's timeline writes `Node@launch`. A GPU's calls stand where those of Ascend's runtime do."""
+    prefix, _, rest = name.partition("@")
+    if rest and prefix.lower() in LEVELS:
+        return rest, prefix.lower()
+    return name, "runtime" if _GPU_CALL.match(name) else "acl"
+
+
+def _id_of(name: str) -> int:
+    return int(name) if re.fullmatch("[0-9]{1,9}", name) else BY_SHOWN_NAME.get(name, 0)
+
+
+def _figures(tally: CallTally) -> tuple[object, ...]:
+    """Three decimals of a microsecond are whole nanoseconds, so all of this is exact."""
+    average_ns = _rounded(Fraction(tally.total_ns, tally.count))
+    spread = tally.squares - 2 * average_ns * tally.total_ns + tally.count * average_ns**2
+    variance = _rounded(Fraction(spread, 1000 * tally.count))
+    rest = (average_ns, tally.min_ns, tally.max_ns, variance)
+    return _thousandths(tally.total_ns), tally.count, *map(_thousandths, rest)
+
+
+def _rounded(number: Fraction) -> int:
+    return (2 * number + 1) // 2
+
+
+def _thousandths(count: int) -> str:
+    whole, decimals = divmod(abs(count), 1000)
+    return f"{'-' * (count < 0)}{whole}.{f'{decimals:03}'.rstrip('0') or 0}"

@@ -1,0 +1,69 @@
+"""A device's op counter, stopwatches and profiler in a summary. Each is None where the run has left it alone."""
+
+import attrs
+
+from headtail.actors.counter import Counter
+from headtail.actors.services.api import ApiState
+from headtail.actors.services.durations import DurationsState
+from headtail.actors.tally import Progress
+from headtail.events.values import GroupId
+from headtail.replay.tallies import Statistics, by_name
+
+
+@attrs.define(weakref_slot=False)
+class GroupCounts:
+    name: str  # empty for bare counting tasks, and where the group is not known
+    launched: int
+    head: int
+    tail: int
+
+
+@attrs.define
+class CounterSummary:
+    gate_open: bool
+    references: int
+    clears: int
+    counted_by: list[str]
+    final: Progress | None  # as read when its last reference went
+
+
+@attrs.define
+class StopwatchSummary:
+    level: int | None  # None before the first init or finalize
+    current: list[Statistics]  # since they were last cleared
+    printed: list[str]  # the latest line of each
+
+
+@attrs.define
+class ProfilingSummary:
+    recording: bool
+    devices: list[int]
+    suppressed: bool
+    unrecorded: int  # calls
+    failed: int  # of the recorded calls
+
+
+def group_counts(groups: dict[GroupId | None, Progress]) -> list[GroupCounts]:
+    rows = [GroupCounts(g.title if g else "", p.launched, p.head, p.tail) for g, p in groups.items()]
+    rows.sort(key=lambda row: row.name)
+    return rows
+
+
+def summarise_counter(counter: Counter) -> CounterSummary | None:
+    if not counter.commanded:
+        return None
+    counted_by = list(counter.mode.counted_by)
+    return CounterSummary(counter.gate_open, counter.references, counter.clears, counted_by, counter.final)
+
+
+def summarise_stopwatches(state: DurationsState) -> StopwatchSummary | None:
+    if state.level is None and not (state.stopwatches or state.printed):
+        return None
+    return StopwatchSummary(state.level, by_name(state.stopwatches.items()), list(state.printed.values()))
+
+
+def summarise_profiling(state: ApiState) -> ProfilingSummary | None:
+    failed = sum(tally.failed for tally in state.tallies.values()) if state.tallies else 0
+    if not (state.commanded or failed):
+        return None
+    return ProfilingSummary(state.live, list(state.devices), state.suppressed, state.unrecorded, failed)

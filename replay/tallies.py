@@ -1,0 +1,30 @@
+"""Running statistics as the rows of a summary."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import attrs
+
+from headtail.actors.tally import Tally
+
+
+@attrs.frozen
+class Statistics:
+    name: str
+    count: int
+    total_ns: int
+    min_ns: int
+    max_ns: int
+    avg_ns: int
+
+
+def by_name(tallies: Iterable[tuple[str, Tally]]) -> list[Statistics]:
+    """Merged by name, the largest total first."""
+    merged: defaultdict[str, Tally] = defaultdict(Tally)
+    for name, tally in tallies:
+        merged[name].merge(tally)
+    rows = (
+        Statistics(n, t.count, t.total_ns, t.min_ns, t.max_ns, t.total_ns // t.count)
+        for n, t in merged.items()
+    )
+    return sorted(rows, key=lambda row: (-row.total_ns, row.name))

@@ -1,0 +1,117 @@
+"""The op counter, its heartbeat, the stopwatches and the profiler in a summary, where the run has used them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar
+
+from headtail.events.units import count_of, format_ranks, format_time, name_ranks
+from headtail.replay.heartbeat import HeartbeatSummary, Stuck
+from headtail.replay.summary import DeviceSummary, Summary
+from headtail.replay.text.layout import bold, dim, plain, table
+
+H = TypeVar("H", bound=Hashable)
+_Row = tuple[str, ...]
+
+
+def services_lines(summary: Summary, most: int) -> list[str]:
+    counters = _alike(summary, _counter_rows)
+    rows = (
+        (format_ranks(ranks, 3) * (i == 0), *row) for rows, ranks in counters for i, row in enumerate(rows)
+    )
+    return [
+        *_notes(
+            [f"API profiling on {name_ranks(r)}: {text}" for text, r in _alike(summary, _profiling)], most
+        ),
+        *table(
+            ("Op counter on ranks", "state", "group", "launched", "head", "tail"), rows, left=3, most=most
+        ),
+        *(_heartbeat_lines(summary.heartbeat, most) if summary.heartbeat else ()),
+        *_notes(list(_stopwatch_lines(summary)), most),
+    ]
+
+
+def _alike(summary: Summary, describe: Callable[[DeviceSummary], H | None]) -> list[tuple[H, list[int]]]:
+    ranks: defaultdict[H, list[int]] = defaultdict(list)
+    for device in summary.devices:
+        if description := describe(device):
+            ranks[description].append(device.rank)
+    return list(ranks.items())
+
+
+def _notes(lines: list[str], most: int) -> list[str]:
+    if len(lines) > most + 1:
+        lines = [*lines[:most], dim(f"… and {len(lines) - most:,} more")]
+    return ["", *lines] if lines else []
+
+
+def _counter_rows(device: DeviceSummary) -> tuple[_Row, ...] | None:
+    state, counts, groups = device.op_counter, device.counter, device.counter_groups
+    if state is None:
+        return None
+    if counts is None:
+        final = f", last read {state.final.head:,}/{state.final.tail:,}" if state.final else ""
+        return ((f"off{final}" if state.gate_open else "off, gate closed", "", "-", "-", "-"),)
+    facts = [count_of(state.references, "reference") if state.references > 1 else "on"]
+    facts += [count_of(state.clears, "clear")] if state.clears else []
+    facts += (
+        [f"counted by {' and '.join(state.counted_by) or 'nobody'}"] if state.counted_by != ["Stars"] else []
+    )
+    rows = [("", g.name or "(none)", f"{g.launched:,}", f"{g.head:,}", f"{g.tail:,}") for g in groups]
+    if len(rows) == 1:
+        return ((", ".join(facts), *rows[0][1:]),)
+    return ((", ".join(facts), "all", f"{counts.launched:,}", f"{counts.head:,}", f"{counts.tail:,}"), *rows)
+
+
+def _heartbeat_lines(heartbeat: HeartbeatSummary, most: int) -> list[str]:
+    if heartbeat.blamed:
+        first_ns = min(stuck.at_ns for stuck in heartbeat.stuck if stuck.awaited)
+        answer = f"names {name_ranks(heartbeat.blamed)} at {format_time(first_ns)}"
+    else:
+        answer = "says STUCK only of ranks that nobody waits for" if heartbeat.stuck else "never says STUCK"
+    lines = ["", bold(f"The heartbeat, sampling every {format_time(heartbeat.period_ns)}, {answer}.")]
+    if heartbeat.lost:
+        lines.append(f"It says LOST of {name_ranks(heartbeat.lost)}, 30 s after the crash.")
+    if heartbeat.timeout_at_ns is not None:
+        lines.append(f"The exec timeout would end the job at {format_time(heartbeat.timeout_at_ns)}.")
+    header = ("STUCK ranks", "note", "count", "from", "until", "samples")
+    awaited_first = sorted(heartbeat.stuck, key=lambda stuck: not stuck.awaited)
+    return lines + table(header, map(_stuck_row, awaited_first), left=2, most=most)
+
+
+def _stuck_row(stuck: Stuck) -> _Row:
+    note = "a peer waits" if stuck.awaited else "idle" if stuck.over_ns is None else "moved on"
+    if stuck.awaited and stuck.quoted is not None:
+        note += f"; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
+    until = "-" if stuck.over_ns is None else format_time(stuck.over_ns)
+    ranks = format_ranks(stuck.ranks, 3)
+    return ranks, note, f"{stuck.count:,}", format_time(stuck.at_ns), until, f"{stuck.samples:,}"
+
+
+def _profiling(device: DeviceSummary) -> str | None:
+    state = device.profiling
+    if state is None:
+        return None
+    running = f"running on device{'s' * (len(state.devices) > 1)} {format_ranks(state.devices)}"
+    facts = [
+        "suppressed by GE_PROFILING_TO_STD_OUT"
+        if state.suppressed
+        else running
+        if state.devices
+        else "stopped"
+    ]
+    facts += [f"{count_of(state.unrecorded, 'call')} not recorded"] if state.unrecorded else []
+    facts += [f"{count_of(state.failed, 'call')} failed"] if state.failed else []
+    return ", ".join(facts)
+
+
+def _stopwatch_lines(summary: Summary) -> Iterator[str]:
+    for (level, printed), ranks in _alike(summary, _stopwatches):
+        yield bold(f"Stopwatches on {name_ranks(ranks)}{'' if level is None else f', now at level {level}'}")
+        yield from map(plain, printed)
+
+
+def _stopwatches(device: DeviceSummary) -> tuple[int | None, _Row] | None:
+    state = device.stopwatches
+    return (
+        (state.level, tuple(state.printed)) if state and (state.level is not None or state.printed) else None
+    )
