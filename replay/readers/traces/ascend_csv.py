@@ -27,6 +27,7 @@ _COLUMNS = (
     ("outputshapes",),
 )
 _TABLE_NAME = re.compile(r"kernel_details\.csv|op_summary[_0-9]*(slice[_0-9]*)?\.csv", re.IGNORECASE)
+_PLAIN = re.compile(r"[0-9]*\.?[0-9]*")
 _ROUNDED = re.compile(r"[0-9](\.[0-9]{1,13})?[eE]\+?1[0-9]")
 _EXPORT_AGAIN = "Use the file as the profiler wrote it"
 
@@ -74,7 +75,8 @@ def _rows(file: InputFile, timeline: Timeline, options: ReadOptions) -> Iterator
         lines = _Lines(io.TextIOWrapper(opened, "utf-8-sig", "replace", newline=""))
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         try:
-            header = next(row for row in reader if _positions(row))
+            if not (header := next(filter(_positions, reader), None)):
+                raise csv.Error("a quote in the header is never closed")
             pick = itemgetter(*_positions(header))
             for row in reader:
                 if not any(map(str.strip, row)):
@@ -83,16 +85,10 @@ def _rows(file: InputFile, timeline: Timeline, options: ReadOptions) -> Iterator
                     raise EOFError
                 row += [""] * (len(header) - len(row)) + [""]
                 cells = list(map(str.strip, pick(row)))
-                if delimiter != ",":
-                    cells[1:3] = (cell.replace(",", ".") for cell in cells[1:3])
-                if _ROUNDED.fullmatch(cells[1]):
-                    cause = f"a spreadsheet has rounded the start times, as in {cells[1]}"
-                    raise InputError(cause, _EXPORT_AGAIN, file.path, f"line {reader.line_num}")
+                cells[1:3] = _plain_number(cells[1], delimiter), _plain_number(cells[2], delimiter)
                 yield cells
         except csv.Error as error:
-            raise InputError(
-                f"not a valid table: {error}", _EXPORT_AGAIN, file.path, f"line {reader.line_num}"
-            ) from None
+            raise InputError(str(error), _EXPORT_AGAIN, file.path, f"line {reader.line_num}") from None
         except EOFError:
             if not options.salvage:
                 remedy = "Copy it again, or pass --salvage to read the rows before the cut"
@@ -129,8 +125,22 @@ def _positions(header: list[str]) -> list[int]:
     return found if min(found[:4]) >= 0 else []
 
 
+def _plain_number(cell: str, delimiter: str) -> str:
+    """Undoes a spreadsheet's decimal comma and its marks between thousands."""
+    if not _PLAIN.fullmatch(cell):
+        cell = re.sub(r"[\s']", "", cell)
+        if delimiter == "," and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", cell):
+            raise csv.Error(f"the comma in {cell} may mark decimals or thousands")
+        *groups, last = re.split("[.,]", cell)
+        marks = re.findall("[.,]", cell)
+        cell = "".join(groups) + ("." if marks and marks.count(marks[-1]) == 1 else "") + last
+        if _ROUNDED.fullmatch(cell):
+            raise csv.Error(f"a spreadsheet has rounded the start times, as in {cell}")
+    return cell
+
+
 def _number(cell: str) -> Decimal | None:
     try:
-        return Decimal(cell.replace(",", ""))
+        return Decimal(cell)
     except ArithmeticError:
         return None

@@ -97,7 +97,7 @@ def _opened(file: InputFile) -> Iterator[_Database]:
             stack.callback(connection.close)
             connection.text_factory = lambda text: text.decode(errors="replace")
             yield _Database(connection)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, UnicodeError) as error:
             raise InputError(f"the database is damaged: {error}", "Copy it again", file.path) from error
 
 

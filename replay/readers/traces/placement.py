@@ -1,5 +1,6 @@
 """Which rank each trace tells of, settled before any is read, since each may be read in another process."""
 
+import copy
 import decimal
 import functools
 import itertools
@@ -21,26 +22,27 @@ _RANK = re.compile(r"(?<![a-z])rank[-_]?([0-9]+)(?![a-z0-9])", re.IGNORECASE)
 def place(files: list[InputFile], options: ReadOptions) -> list[Part]:
     sources = choose_sources(sorted(files, key=_natural_order))
     # A trace on its own meets no other, so the rank in it can wait until it is read.
-    named = [(len(sources) > 1 and _format(file).ranks(file)) or _ranks_by_path(file) for file, *_ in sources]
+    named = [(len(sources) > 1 and _ranks_inside(file)) or _ranks_by_path(file) for file, *_ in sources]
     taken = set(itertools.chain(*named))
     free = (rank for rank in itertools.count() if rank not in taken)
     seen: Counter[int] = Counter()
     placed = []
     for source, ranks in zip(sources, named, strict=True):
         ranks = ranks or [next(free)]
-        copy = max(seen[rank] for rank in ranks)
+        earlier = max(seen[rank] for rank in ranks)
         for rank in ranks:
-            seen[rank] = copy + 1
-        read = functools.partial(_read, source, options, ranks[0], copy)
+            seen[rank] = earlier + 1
+        read = functools.partial(_read, source, options, ranks[0], earlier)
         placed.append((ranks[0], Part(read, sum(file.size_bytes for file in source))))
     return [part for _, part in sorted(placed, key=lambda entry: entry[0])]
 
 
-def _read(files: list[InputFile], options: ReadOptions, rank: int, copy: int) -> Iterator[list[Message]]:
+def _read(files: list[InputFile], options: ReadOptions, rank: int, earlier: int) -> Iterator[list[Message]]:
+    files = [copy.copy(file) for file in files]  # so that the first bytes of thousands of files are not kept
     try:
         with decimal.localcontext(EXACT):
             timeline = _format(files[0]).read(files, options)
-        yield from timeline.messages(rank if timeline.rank is None else timeline.rank, copy)
+        yield from timeline.messages(rank if timeline.rank is None else timeline.rank, earlier)
     except InputError as error:
         error.path = error.path or files[0].path
         raise
@@ -50,6 +52,12 @@ def _format(file: InputFile) -> ModuleType:
     if (module := format_of(file)) is None:
         raise InputError("the file changed while it was read", "Wait until it is written", file.path)
     return module
+
+
+def _ranks_inside(file: InputFile) -> list[int]:
+    file = copy.copy(file)
+    ranks: list[int] = _format(file).ranks(file)
+    return ranks
 
 
 def _ranks_by_path(file: InputFile) -> list[int]:

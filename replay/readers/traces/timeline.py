@@ -105,9 +105,9 @@ class Timeline:
         self.tracks.append(Track(Clock.HOST, name))
         return self.tracks[-1]
 
-    def messages(self, rank: int, copy: int = 0) -> Iterator[list[Message]]:
-        """`copy` counts the files before this one that tell of the same rank."""
-        models = self._place_tracks(rank, copy * DEVICE_STRIDE)
+    def messages(self, rank: int, earlier: int = 0) -> Iterator[list[Message]]:
+        """`earlier` counts the files before this one that tell of the same rank."""
+        models = self._place_tracks(rank, earlier * DEVICE_STRIDE)
         events = self._in_order()
         first = self.base_ns + (events[0].start if events else 0)
         last = self.base_ns + max(map(_end, events), default=0)
@@ -117,7 +117,7 @@ class Timeline:
         remarks = self.remarks + [f"{text}: {count:,}" for text, count in self.warnings.items() if count]
         if self.cut:
             remarks.append("the trace is truncated: only the events before the cut were read")
-        if copy:
+        if earlier:
             remarks.append(
                 f"several traces tell of this rank; the device numbers of each rise by {DEVICE_STRIDE}"
             )
@@ -185,8 +185,8 @@ class Timeline:
                     continue
                 if event.call is not None and event.call.start > event.start:  # the two clocks disagree
                     batch.append(OpLaunched(start, lane, number, event.work, event.seq, event.call.number))
-                for earlier in event.after:
-                    batch.append(OpWaits(start, lane, number, earlier.track.lane, earlier.number))
+                for awaited in event.after:
+                    batch.append(OpWaits(start, lane, number, awaited.track.lane, awaited.number))
                 batch.append(OpHead(start, lane, number, event.work))
                 heappush(ends, (end, -position, OpTail(end, lane, number, event.work)))
             yield batch

@@ -115,8 +115,9 @@ def test_slices_are_one_timeline(tmp_path):
         "sep=;\n" + TABLE.replace(",", ";").replace(".", ",").replace("2;3;3", "2,3;3"),
         TABLE.replace("Name,Accelerator Core,Start Time(us),", "Op Name,Task Type,Task Start Time(us),Task "),
         TABLE.rstrip(),
+        TABLE.replace("1736408883704643.212\t,5.5", '"1.736.408.883.704.643,212","5,5"'),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "k.csv").write_bytes(saved.encode())
@@ -132,8 +133,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, saved):
         (TABLE.replace("1736408883704643.212\t", "1.73641E+15"), "line 2: a spreadsheet has rounded"),
         (TABLE[:-8], "line 4: the table is truncated"),
         (TABLE.replace("Duration", "Length"), "lacks a column"),
+        (TABLE.replace("5.5", '"5,500"'), "line 2: the comma in 5,500"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_damaged_table_is_refused(tmp_path, saved, cause):
     (tmp_path / "kernel_details.csv").write_text(saved)
