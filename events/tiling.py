@@ -1,6 +1,6 @@
 """What happens to a device's tiling resources.
 
-A device has a table of ids for its kernels, named "", and one for each compiled graph that it has loaded.
+These are about the device's own table. A compiled graph brings a table of its own, which follows from it.
 """
 
 import attrs
@@ -31,3 +31,9 @@ class TilingStored(Message):
 @attrs.define(weakref_slot=False)
 class TilingUsesOpIds(Message):
     """From here on, an operator's id decides the ids of its results."""
+
+
+@attrs.define(weakref_slot=False)
+class TilingLookedUp(Message):
+    operator: str
+    handle: int | None  # None where the operator has no result of the kind asked for

@@ -32,16 +32,17 @@ class TilingTotals:
     size_bytes: int = 0  # as partitions of model files
     saved_bytes: int = 0  # against a copy of its result for every id
 
+    def __add__(self, other: "TilingTotals") -> "TilingTotals":
+        return TilingTotals(*map(sum, zip(attrs.astuple(self), attrs.astuple(other), strict=True)))
 
-def totals_of(*managers: TilingManager) -> TilingTotals:
-    ids = results = size = saved = 0
-    for manager in managers:
-        size += _HEADER.size if manager.results else 0
-        for result, keys in manager.resource_to_keys.items():
-            copy = len(_Tag) * _ITEM.size + _FIXED.size + 8 * len(result.workspaces) + len(result.data)
-            ids, results = ids + len(keys), results + 1
-            size, saved = size + copy + 8 * len(keys), saved + copy * (len(keys) - 1)
-    return TilingTotals(ids, results, size, saved)
+
+def totals_of(manager: TilingManager) -> TilingTotals:
+    ids = len(manager.results)
+    size, saved = _HEADER.size + 8 * ids if ids else 0, 0
+    for result, keys in manager.resource_to_keys.items():
+        copy = len(_Tag) * _ITEM.size + _FIXED.size + 8 * len(result.workspaces) + len(result.data)
+        size, saved = size + copy, saved + copy * (len(keys) - 1)
+    return TilingTotals(ids, len(manager.resource_to_keys), size, saved)
 
 
 def write_partition(manager: TilingManager) -> bytes:

@@ -26,14 +26,15 @@ class Form(enum.Enum):
 
 _PATTERNS = {
     Form.OM: rb"\AIMOD",
-    Form.YAML: rb"^(?:nodes|models) *:|\A\s*\{(?s:.*?)[\"']?\b(?:nodes|models)[\"']?\s*:\s*\[",
+    Form.YAML: rb"""^(?:nodes|models) *:|\A\s*\{(?s:.*?)\bnodes["']?\s*:\s*\[\s*\{""",
     Form.JSON: rb'\A\s*\{(?s:.*?)(?:"attr"\s*:\s*\[\s*\{\s*"(?:key|value)"|"graph"\s*:\s*\[)',
-    Form.TEXT: rb"^\s?(?:\w+ ?: ?\S+ +)*graph\s*:?\s*\{|\A\s*attr\s*\{",
+    Form.TEXT: rb"^\s?(?:\w+ ?: ?\S+ +)*graph\s*:?\s*\{\s*(?:name|op|attr)\b|\A\s*attr\s*\{",
 }
 _NAMES = {Form.OM: r".*\.om", Form.TEXT: r"ge_proto_.*\.txt"}
+_ONNX = b"ir_version:"
 _MISTAKES = (
     (rb"\Aversion https://git-lfs", "this is a Git LFS pointer, not the model", "Run `git lfs pull`"),
-    (rb"\Air_version:", "this is a dump in ONNX's form", "Use the ge_proto_*.txt file of the same stage"),
+    (_ONNX, "this is a dump in ONNX's form", "Use the ge_proto_*.txt file of the same stage"),
     (rb"\A(?:\xff\xfe|\xfe\xff)", "the text is UTF-16", "Save it as UTF-8"),
     (rb"\A\s*\Z", "the file is empty", "Copy it again"),
 )
@@ -42,6 +43,8 @@ _MISTAKES = (
 def form_of(file: InputFile) -> Form | None:
     """By content. The name only speaks for a file that is too damaged to tell."""
     start = file.start.removeprefix(b"\xef\xbb\xbf")
+    if start.startswith(_ONNX):
+        return None
     by_content = (form for form in Form if re.search(_PATTERNS[form], start, re.MULTILINE))
     by_name = (form for form, name in _NAMES.items() if re.fullmatch(name, file.name, re.IGNORECASE))
     return next(by_content, None) or next(by_name, None)
@@ -52,16 +55,20 @@ def read_graph(
 ) -> CompiledGraph:
     """`options` are GE's compile options, which no model file keeps. The graph is sure to have a summary."""
     file = source if isinstance(source, InputFile) else InputFile(Path(source))
-    given = checked_options(options or {})
+    checked_options(options or {})
     try:
-        graph = _read(file)
-        if given:
-            graph = attrs.evolve(graph, options=checked_options(dict(graph.options + given)))
+        graph = with_options(_read(file), options or {})
         summarise(graph)
     except InputError as error:
         error.path = error.path or file.path
         raise
     return graph
+
+
+def with_options(graph: CompiledGraph, options: Mapping[str, str]) -> CompiledGraph:
+    return (
+        attrs.evolve(graph, options=checked_options({**dict(graph.options), **options})) if options else graph
+    )
 
 
 def _read(file: InputFile) -> CompiledGraph:
@@ -86,19 +93,21 @@ def _read(file: InputFile) -> CompiledGraph:
 
                 return read_text_dump(data)
             case Form.YAML:
-                from headtail.replay.graphs.yaml_graph import GraphSpec
-                from headtail.replay.yaml_file import Walker, compose
-
-                return Walker().build(compose(_yaml_text(data)), GraphSpec).build("graph")
+                return _read_yaml(data)
     raise InputError("this is not a compiled graph", f"Give {FORMS}")
 
 
-def _yaml_text(data: mmap.mmap | bytes) -> str:
-    from headtail.replay.yaml_file import MAX_BYTES
+def _read_yaml(data: mmap.mmap | bytes) -> CompiledGraph:
+    from headtail.replay.graphs.yaml_graph import build_graph
+    from headtail.replay.graphs.yaml_spec import GraphDescription
+    from headtail.replay.yaml_file import MAX_BYTES, Walker, compose, entries
 
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is over the limit of {MAX_BYTES >> 20} MiB for YAML", "Shorten it")
     try:
-        return data[:].decode("utf-8-sig")
+        root = compose(data[:].decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("the text is not UTF-8", "Save it as UTF-8") from None
+    if "program" in entries(root):
+        raise InputError("this is a scenario, not a graph", "Run it with `-o LOG`, and name that log here")
+    return build_graph(Walker().build(root, GraphDescription), "graph", {})

@@ -42,7 +42,7 @@ def read_text_dump(data: mmap.mmap | bytes) -> CompiledGraph:
     lines = text.rstrip().split("\n")
     unread = iter(lines)
     try:
-        text_format.ParseLines(unread, definition, allow_unknown_field=True)
+        text_format.ParseLines(unread, definition, allow_unknown_field=True)  # type: ignore[attr-defined]
     except text_format.ParseError as error:
         reached = len(lines) - operator.length_hint(unread)
         if reached == len(lines) and lines[-1] != "}":

@@ -20,7 +20,7 @@ def _hex(text: str) -> bytes:
 Size = Annotated[int, Parsed(parse_size, "4KiB")]
 
 
-@attrs.frozen
+@attrs.define
 class TilingSpec:
     key: int = 0
     block_dim: int = 0
@@ -31,10 +31,7 @@ class TilingSpec:
     schedule_mode: int = 0
     local_memory_size: Size = 0
     aicpu_block_dim: int = 0
+    result: TilingResult = attrs.field(init=False)  # the one that all who name this entry share
 
     def __attrs_post_init__(self) -> None:
-        self.result()  # so that a value out of range is refused with its line
-
-    def result(self) -> TilingResult:
-        """A new one each time, which nothing shares yet."""
-        return TilingResult(**attrs.asdict(self))
+        self.result = TilingResult(**{name: getattr(self, name) for name in attrs.fields_dict(TilingResult)})

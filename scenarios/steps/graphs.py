@@ -1,8 +1,137 @@
 """Compiled graphs in a scenario."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import attrs
 
+from headtail.actors.host import Action, Host
+from headtail.events.errors import InputError, nearest
+from headtail.events.graphs import CompiledGraph
+from headtail.events.values import Label, SpanKind, WorkKind
+from headtail.replay.graphs.yaml_spec import GraphDescription
+from headtail.scenarios.fields import Share, Time
+from headtail.scenarios.layout import WORLD
+from headtail.scenarios.steps import Step
+from headtail.scenarios.steps.host import MAIN
 
-@attrs.define(kw_only=True)
-class GraphSpec:
-    """An entry of `graphs`."""
+if TYPE_CHECKING:
+    from headtail.scenarios.scenario import Scenario
+
+
+@attrs.define
+class GraphSpec(GraphDescription):
+    """An entry of `graphs`: a `file` beside the scenario, or the graph itself."""
+
+    file: str | None = None
+    _graph: CompiledGraph | None = attrs.field(init=False, default=None)
+
+    def __attrs_post_init__(self) -> None:
+        given, blank = attrs.asdict(self, recurse=False), attrs.asdict(GraphDescription())
+        described = [key for key in blank if given[key] != blank[key] and key not in ("options", "line")]
+        if self.file and described:
+            raise InputError(f"a graph from a file cannot also have '{described[0]}'", "Keep one of the two")
+
+    def graph(self, name: str, scenario: "Scenario") -> CompiledGraph:
+        from headtail.replay.graphs.files import read_graph
+        from headtail.replay.graphs.yaml_graph import build_graph
+
+        if self._graph is None and self.file:
+            scenario.inputs.append(scenario.path.parent / Path(self.file).expanduser())
+            self._graph = read_graph(scenario.inputs[-1], self.options)
+        elif self._graph is None:
+            self._graph = build_graph(self, name, scenario.tilings)
+        return self._graph
+
+
+@attrs.define(kw_only=True, slots=False)
+class GraphStep(Step):
+    def graph(self, scenario: "Scenario") -> CompiledGraph:
+        if self.name not in scenario.graphs:
+            remedy = nearest(self.name, scenario.graphs) if scenario.graphs else "Define it under `graphs`"
+            raise InputError(f"no graph is named '{self.name}'", remedy)
+        return scenario.graphs[self.name].graph(self.name, scenario)
+
+    def check(self, scenario: "Scenario") -> None:
+        self.graph(scenario)
+        if self.name not in scenario.names["load"]:
+            raise InputError(
+                f"the graph '{self.name}' is never loaded", f"Add `load: {self.name}` before this"
+            )
+
+    def when_loaded(self, host: Host, action: Callable[[], None]) -> None:
+        """A graph that is not there is the scenario's mistake, unless a fault may have kept it away."""
+        if host.faults and not host.faults.skipping and self.name not in host.graphs.loaded:
+            host.stop(crashed_in=f"{self.keyword} {self.name}")
+        try:
+            action()
+        except InputError as error:
+            error.place = f"line {self.line}"
+            raise
+
+
+@attrs.define(kw_only=True, slots=False)
+class Load(GraphStep):
+    """Loads an entry of `graphs` onto the device, which takes over or recovers its tiling."""
+
+    keyword = "load"
+    load: str
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(host.graphs.load, self.graph(scenario), self.load)]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Unload(GraphStep):
+    """Takes a graph and its tiling off the device."""
+
+    keyword = "unload"
+    unload: str
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(self.when_loaded, host, partial(host.graphs.unload, self.unload))]
+
+
+@attrs.define(kw_only=True, slots=False)
+class Execute(GraphStep):
+    """Queues a loaded graph's tasks on its own streams. They follow `stream`, which then waits for them."""
+
+    keyword = "execute"
+    execute: str
+    time: Time | None = None  # of each task that `times` does not match
+    times: dict[str, Time] = attrs.Factory(dict)  # by a glob for its operator's name or type
+    jitter: Share = 0.0
+    stream: str = MAIN
+    group: str = WORLD
+    _communicates: bool = attrs.field(init=False, default=False)
+
+    def check(self, scenario: "Scenario") -> None:
+        from headtail.actors.services.compiled.execution import matches, plan_of
+
+        super().check(scenario)
+        scenario.layout.check_group(self.group)
+        plan = plan_of(self.graph(scenario), self.time, tuple(self.times.items()))
+        tasks = [task for part in plan for task in part]
+        scenario.names["task"].update(task.work.name for task in tasks)
+        scenario.streams.update(f"{self.execute}/{task.stream}" for task in tasks)
+        self._communicates = any(task.work.kind is WorkKind.COMM for task in tasks)
+        timed = [
+            (task.work.name, task.operator_type) for task in tasks if task.work.kind is not WorkKind.CONTROL
+        ]
+        for pattern in self.times:
+            if not any(matches(pattern, *task) for task in timed):
+                remedy = nearest(pattern, {word for task in timed for word in task})
+                raise InputError(f"'{pattern}' matches no task that takes time", remedy)
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        group = scenario.layout.group(self.group, host.rank)
+        if group is None and self._communicates:
+            cause = f"rank {host.rank} is not in '{self.group}', where the graph's collectives meet"
+            raise InputError(cause, "Limit the step with `ranks`", place=f"line {self.line}")
+        execute = partial(
+            host.graphs.execute, self.execute, self.time, self.times, self.stream, group, self.jitter
+        )
+        cost: list[Action] = [partial(host.work, Label("launch", SpanKind.OPERATOR), scenario.launch)]
+        return [*(cost if scenario.launch else ()), partial(self.when_loaded, host, execute)]

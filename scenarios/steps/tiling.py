@@ -1,24 +1,121 @@
 """Tiling resources in a scenario."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
 from headtail.actors.host import Action, Host
+from headtail.actors.services.tiling_manager import SUPER_KERNEL, Operator, TilingKind
+from headtail.events.errors import InputError, nearest
+from headtail.replay.graphs.yaml_tiling import TilingSpec as TilingSpec
+from headtail.scenarios.fields import Count
+from headtail.scenarios.steps import Step
 
 if TYPE_CHECKING:
     from headtail.scenarios.scenario import Scenario
 
+# The keys that each operation needs, and those that it may have besides.
+_KEYS = {
+    "add": (("operator", "result"), ("op_id", "kind")),
+    "get": (("operator",), ("op_id", "kind")),
+    "takeover": (("operator",), ("op_id", "result", "atomic_result", "inner")),
+    "recover": (("id", "result"), ()),
+    "use_op_ids": ((), ()),
+}
+_ALL_KEYS = ("operator", "op_id", "kind", "id", "result", "atomic_result", "inner")
+
 
 @attrs.define(kw_only=True)
-class TilingSpec:
-    """An entry of `tilings`."""
+class InnerSpec:
+    """A node of a super-kernel."""
+
+    operator: str
+    op_id: Count | None = None
+    result: str | None = None
+    atomic_result: str | None = None
+
+
+@attrs.define(kw_only=True, slots=False)
+class Tiling(Step):
+    """An operation on the device's table of tiling results. `result` names an entry of `tilings`."""
+
+    keyword = "tiling"
+    tiling: Literal["add", "get", "takeover", "recover", "use_op_ids"]
+    operator: str | None = None
+    op_id: Count | None = None
+    kind: Literal["ai_core", "atomic"] | None = None
+    id: int | None = None
+    result: str | None = None
+    atomic_result: str | None = None
+    inner: list[InnerSpec] | None = None  # makes the operator a super-kernel
+
+    def __attrs_post_init__(self) -> None:
+        needed, optional = _KEYS[self.tiling]
+        for key in _ALL_KEYS:
+            if getattr(self, key) is None and key in needed:
+                raise InputError(f"'{key}' is missing", f"Add `{key}: …`")
+            if getattr(self, key) is not None and key not in needed + optional:
+                raise InputError(f"`tiling: {self.tiling}` takes no '{key}'", "Remove it")
+
+    def check(self, scenario: "Scenario") -> None:
+        for holder in self._holders():
+            for name in filter(None, (holder.result, holder.atomic_result)):
+                check_tiling(name, scenario)
+
+    def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
+        return [partial(self._perform, host, scenario)]
+
+    def _holders(self) -> "list[Tiling | InnerSpec]":
+        return [self, *(self.inner or ())]
+
+    def _perform(self, host: Host, scenario: "Scenario") -> None:
+        if host.faults and host.faults.skipping:
+            return
+        table, kind = host.tiling, TilingKind[(self.kind or "ai_core").upper()]
+        try:
+            match self.tiling:
+                case "add":
+                    table.add(_operator(self, host), kind, scenario.tilings[self.result or ""].result)
+                case "get":
+                    table.get(_operator(self, host), kind)
+                case "takeover":
+                    operator, *inner = (_carrying(holder, host, scenario) for holder in self._holders())
+                    operator.type, operator.inner = (
+                        ("", None) if self.inner is None else (SUPER_KERNEL, inner)
+                    )
+                    table.takeover(operator)
+                case "recover":
+                    table.recover(self.id or 0, scenario.tilings[self.result or ""].result)
+                case "use_op_ids":
+                    table.use_op_ids()
+        except InputError as error:
+            error.place = f"line {self.line}"
+            raise
+
+
+def _operator(holder: Tiling | InnerSpec, host: Host) -> Operator:
+    operator = host.tiling.operator(holder.operator or "")
+    if holder.op_id is not None:
+        operator.id = holder.op_id
+    return operator
+
+
+def _carrying(holder: Tiling | InnerSpec, host: Host, scenario: "Scenario") -> Operator:
+    operator = _operator(holder, host)
+    operator.result, operator.atomic_result = (
+        scenario.tilings[name].result if name else None for name in (holder.result, holder.atomic_result)
+    )
+    return operator
 
 
 def check_tiling(name: str, scenario: "Scenario") -> None:
-    raise NotImplementedError
+    if name not in scenario.tilings:
+        remedy = nearest(name, scenario.tilings) if scenario.tilings else "Define it under `tilings`"
+        raise InputError(f"no tiling is named '{name}'", remedy)
 
 
 def tiling_actions(kernel: str, name: str, host: Host, scenario: "Scenario") -> list[Action]:
     """What precedes the launch of a kernel that carries a tiling."""
-    raise NotImplementedError
+    return [partial(host.tiling.attach, kernel, scenario.tilings[name].result)]

@@ -19,8 +19,8 @@ OPTIONS = (BASE_REFRESHABLE, boundary.VALUE_BINS)
 DYNAMIC = "the graph is dynamic"
 NOT_HELD = "the file does not hold it"
 
-_SIZES = ("const_memory_size", "feature_memory_size", "refreshable_feature_memory_size")
-_STATIC_ONLY = {*_SIZES, "feature_memory_base_refreshable", "event_num"}
+SIZES = ("const_memory_size", "feature_memory_size", "refreshable_feature_memory_size")
+_STATIC_ONLY = {*SIZES, "feature_memory_base_refreshable", "event_num"}
 _STATIC_ONLY |= {"output_shapes", "output_dtypes", "io_indexes_with_same_addr"}
 _SIZE_OF_NOTHING = 512  # what CANN reports for 0, so that callers always allocate
 
@@ -138,7 +138,7 @@ def _raw_sizes(model: Model) -> dict[str, int]:
     if model.memory_size is not None and model.zero_copy_memory_size is not None:
         feature = model.memory_size - model.zero_copy_memory_size
         sizes += [feature, feature - _fixed_size(model)]
-    known = {name: size for name, size in zip(_SIZES, sizes, strict=False) if size is not None}
+    known = {name: size for name, size in zip(SIZES, sizes, strict=False) if size is not None}
     for name, size in known.items():
         if size < 0:
             cause = f"graph '{model.name}' has no summary: its {name.replace('_', ' ')} comes out as {size:,}"

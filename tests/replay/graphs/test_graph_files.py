@@ -328,7 +328,7 @@ def test_a_mistake_in_a_dump_has_its_line(tmp_path):
         ("m.json", b'{"graph": [{"op": [{"stream_id": []}]}]}', "$.graph[0].op[0].stream_id"),
         ("m.json", b'{"graph": [\n{},\n]}', "line 3"),
         ("m.json", b'{"graph": [], "x":' + b"[" * 100_000, "cannot be read"),
-        ("m.txt", b"graph {" + b" a {" * 100_000, "nested too deeply"),
+        ("m.txt", b"graph { op {" + b" a {" * 100_000, "nested too deeply"),
         ("notes.txt", b"hello", "not a compiled graph"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,0 +1,34 @@
+"""Compiled graphs, each as if rank 0 had loaded it. So `headtail import` keeps one, without its weights."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from headtail.events.graphs import GraphLoaded
+from headtail.events.messages import Ending, Message, RecordEnded, RecordStarted, Source
+from headtail.events.values import Lane
+from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
+
+TITLE = "compiled graphs"
+
+
+def claims(file: InputFile) -> bool:
+    """A model that lies in a folder of records says nothing about that run."""
+    if not file.named:
+        return False
+    from headtail.replay.graphs.files import form_of
+
+    return form_of(file) is not None
+
+
+def parts(files: list[InputFile], options: ReadOptions) -> list[Part]:
+    return [Part(partial(_read, files), size_bytes=0)]
+
+
+def _read(files: list[InputFile]) -> Iterator[list[Message]]:
+    from headtail.replay.graphs.files import read_graph
+
+    lane, loads = Lane(0), dict[str, Message]()
+    for number, graph in enumerate(map(read_graph, files), start=1):
+        name = f"{graph.name}#{number}" if graph.name in loads else graph.name
+        loads[name] = GraphLoaded(None, lane, name, graph)
+    yield [RecordStarted(None, lane, Source.TEXT), *loads.values(), RecordEnded(None, lane, Ending.FINISHED)]
