@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.replay.prediction import whatif
+from headtail.replay.prediction.scales import parse_scales
+from headtail.replay.text.prediction import prediction_lines
+
+
+@click.command()
+@common.sources_argument
+@click.option(
+    "--scale",
+    "scales",
+    multiple=True,
+    metavar="PATTERN[@RANKS]=FACTOR",
+    help="Multiply the time of the ops and host spans that match this glob. May be repeated.",
+)
+@click.option("-o", "--output", type=common.PATH, metavar="LOG", help="Keep the predicted run in this log.")
+@common.step_option
+@common.rows_option
+@common.json_option
+@common.reading_options
+def command(
+    sources: tuple[str, ...],
+    scales: tuple[str, ...],
+    output: Path | None,
+    rows: int,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Predict a run with some of its work faster or slower, such as --scale '*gemm*=0.5'.
+
+    With no --scale, halve each of the largest items in turn, and rank them by the gain.
+    """
+    parse_scales(scales)  # a slip is told before a long read, not after it
+    run = common.load_sources(sources, keep=True, **reading)
+    prediction = whatif(run, scales, log=output, items=rows)
+    for warning in prediction.warnings:
+        common.warn(warning)
+    common.show(as_json, prediction, lambda: prediction_lines(prediction, rows))
