@@ -1,26 +1,177 @@
-"""The ranks that keep their peers waiting, told from the waits inside collectives."""
+"""The ranks that keep their peers waiting.
 
+Ranks that meet in collectives take the same time overall, so what one spends on its own work, the others spend
+waiting. A victim may come late to one group because it waited in another, but then it has waited as much as any.
+Every figure here is a length of time on one rank, so clock skew between hosts does not matter.
+"""
+
+import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+import attrs
 
 from headtail.actors.runtime import Runtime
+from headtail.actors.tally import Tally
+from headtail.events.values import Clock, GroupId, SpanKind, Work, WorkKind
 
-SHARE_OF_RUN = 0.1
+_TRANSFERS = ("send", "recv", "send_recv")
+_SAMPLE = 9  # ranks from which the noise is judged
+# A delay counts if it is this many times the noise, within these shares of the run.
+_TIMES_NOISE, _LEAST_SHARE, _SURE_SHARE = 5, 0.03, 0.3
+_SHARE_IN_ONE_MEETING = 0.2  # few meetings say little about the noise
+
+
+@attrs.frozen
+class Delay:
+    delay_ns: int
+    peers: list[int]  # the ranks that it was compared with, itself among them
+
+
+@attrs.define(eq=False)
+class _Rank:
+    number: int
+    span_ns: int = 0
+    blocked_ns: int = 0  # in communication, with no compute beside it
+    late_ns: int = 0  # how much less it waited than the most patient member, summed over its groups
+    meetings: int = 0
+    transfers: Counter[str] = attrs.Factory(Counter)  # they tell the stages of a pipeline apart
+    work: list[tuple[str, Tally]] = attrs.Factory(list)  # its kernels, copies and named host spans
 
 
 def find_stragglers(runtime: Runtime, duration_ns: int) -> list[int]:
-    """A rank that is late only because it waited in another group waits as much as any, and is not named."""
-    waited_ns: Counter[int] = Counter()
-    held_up_ns: Counter[int] = Counter()
-    for group in runtime.groups.values():
-        for rank, waiting in group.waiting().items():
-            waited_ns[rank] += waiting.waited_ns
-            held_up_ns[rank] += waiting.held_up_ns
-    if not waited_ns:
-        return []
-    typical_ns = statistics.median_high(waited_ns.values())
-    return sorted(
-        rank
-        for rank, ns in waited_ns.items()
-        if typical_ns - ns > SHARE_OF_RUN * duration_ns and ns < typical_ns / 2
+    return sorted(measure_delays(runtime, duration_ns))
+
+
+def measure_delays(runtime: Runtime, duration_ns: int) -> dict[int, Delay]:
+    """Of the stragglers alone. `duration_ns` stands in for the span of a rank that has no device times."""
+    if not runtime.groups or len(runtime.devices) < 2:
+        return {}
+    ranks, collectives = _read_ranks(runtime, duration_ns)
+    for group, tallies in collectives.items():
+        waits_ns = _waits_ns(runtime, group, tallies)
+        most_ns = max(waits_ns.values())
+        for number, waited_ns in waits_ns.items():
+            ranks[number].late_ns += most_ns - waited_ns
+
+    delays: dict[int, Delay] = {}
+    stages = [rank for rank in ranks.values() if rank.transfers]
+    for cohort in _cohorts(stages, lambda rank: frozenset((name, t.count) for name, t in rank.work)):
+        delays |= _slow_stages(cohort, cohort if len(cohort) > 1 else _with_other_stages(cohort[0], stages))
+    leader = _leaders(collectives.values())
+    for cohort in _cohorts(ranks.values(), lambda r: (leader.get(r.number), frozenset(r.transfers.items()))):
+        typical_ns = _upper_third(rank.blocked_ns for rank in cohort)
+        delays |= _beyond_noise({r: min(typical_ns - r.blocked_ns, r.late_ns) for r in cohort}, cohort)
+    return delays
+
+
+def _read_ranks(
+    runtime: Runtime, duration_ns: int
+) -> tuple[dict[int, _Rank], dict[GroupId, dict[int, Tally]]]:
+    ranks = {number: _Rank(number) for number, _ in runtime.devices}
+    collectives: dict[GroupId, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    for (number, _), device in runtime.devices.items():
+        rank, totals = ranks[number], device.occupancy.totals(0)
+        rank.span_ns = max(rank.span_ns, totals.span_ns)
+        rank.blocked_ns = max(rank.blocked_ns, totals.comm_ns - totals.comm_overlapped_ns)
+        rank.work += [
+            (label.name, tally)
+            for label, tally in device.spans.tallies.items()
+            if label.kind is SpanKind.USER and not runtime.step_rule.pattern_of(label)
+        ]
+    for lane, stream in runtime.streams.items():
+        rank = ranks[lane.rank]
+        for work, tally in stream.tallies.items() if lane.clock is not Clock.POLLED else ():
+            if work.kind is not WorkKind.COMM:
+                rank.work.append((work.name, tally))
+                continue
+            rank.meetings += tally.count
+            if lane.clock is Clock.HOST:
+                rank.blocked_ns += tally.total_ns
+                rank.span_ns = rank.span_ns or duration_ns
+            if _is_transfer(work):
+                rank.transfers[work.call] += tally.count
+            elif work.group:
+                collectives[work.group][lane.rank].merge(tally)
+    return ranks, collectives
+
+
+def _is_transfer(work: Work) -> bool:
+    return work.call in _TRANSFERS
+
+
+def _waits_ns(runtime: Runtime, group: GroupId, tallies: dict[int, Tally]) -> dict[int, int]:
+    """Where the records start at different collectives, and the group could not match them, averages serve."""
+    waiting = runtime.groups[group].waiting()
+    count = min(tally.count for tally in tallies.values())
+    if all(rank in waiting and 2 * waiting[rank].meetings > count for rank in tallies):
+        return {rank: waiting[rank].waited_ns for rank in tallies}
+    return {rank: tally.total_ns * count // tally.count for rank, tally in tallies.items()}
+
+
+def _leaders(groups: Iterable[Iterable[int]]) -> dict[int, int]:
+    """One rank to stand for each set of ranks that collectives connect."""
+    above: dict[int, int] = {}
+
+    def leader(rank: int) -> int:
+        while above.setdefault(rank, rank) != rank:
+            above[rank] = above[above[rank]]
+            rank = above[rank]
+        return rank
+
+    for first, *others in groups:
+        for rank in others:
+            above[leader(rank)] = leader(first)
+    return {rank: leader(rank) for rank in above}
+
+
+def _cohorts(ranks: Iterable[_Rank], key: Callable[[_Rank], Hashable]) -> Iterable[list[_Rank]]:
+    cohorts: defaultdict[Hashable, list[_Rank]] = defaultdict(list)
+    for rank in ranks:
+        cohorts[key(rank)].append(rank)
+    return cohorts.values()
+
+
+def _with_other_stages(rank: _Rank, stages: list[_Rank]) -> list[_Rank]:
+    """A rank with a program of its own is compared with some of the other stages."""
+    return [rank, *(other for other in stages[:: len(stages) // 64 + 1] if other is not rank)]
+
+
+def _slow_stages(ranks: list[_Rank], peers: list[_Rank]) -> dict[int, Delay]:
+    """In a pipeline the stages start and end at different times, so their own work is compared, not their waits."""
+    typical_ns = -_upper_third(peer.blocked_ns - peer.span_ns for peer in peers)
+    most_blocked_ns = max(peer.blocked_ns for peer in peers)
+    delays_ns = {
+        # Extra work counts as far as somebody waits for it.
+        rank: min(rank.span_ns - rank.blocked_ns - typical_ns, 4 * (most_blocked_ns - rank.blocked_ns))
+        for rank in ranks
+    }
+    return _beyond_noise(delays_ns, peers)
+
+
+def _upper_third(values: Iterable[int]) -> int:
+    """What is typical of the healthy ranks, so long as a third of them are."""
+    ordered = sorted(values)
+    return ordered[len(ordered) * 2 // 3]
+
+
+def _beyond_noise(delays_ns: dict[_Rank, int], peers: list[_Rank]) -> dict[int, Delay]:
+    span_ns = _upper_third(peer.span_ns for peer in peers)
+    meetings = max(peer.meetings for peer in peers)
+    least_ns = span_ns * max(_LEAST_SHARE, _SHARE_IN_ONE_MEETING / math.sqrt(meetings or 1))
+    if max(delays_ns.values()) <= least_ns:
+        return {}
+    calm = sorted(peers, key=lambda peer: delays_ns.get(peer, 0))[: len(peers) // 2 + 1]
+    noise_ns = statistics.median(map(_noise_ns, calm[:: len(calm) // _SAMPLE + 1]))
+    least_ns = max(least_ns, min(_TIMES_NOISE * noise_ns, _SURE_SHARE * span_ns))
+    numbers = [peer.number for peer in peers]
+    return {rank.number: Delay(ns, numbers) for rank, ns in delays_ns.items() if ns > least_ns}
+
+
+def _noise_ns(rank: _Rank) -> float:
+    """How far the total of its work varies by chance, if each piece is spread evenly over the range seen."""
+    spreads = (
+        (t.count, (t.max_ns - t.min_ns) * (t.count + 1) / (t.count - 1)) for _, t in rank.work if t.count > 1
     )
+    return math.sqrt(sum(count * width_ns**2 / 12 for count, width_ns in spreads))
