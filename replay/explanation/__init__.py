@@ -1,5 +1,67 @@
-"""Why a run takes the time it does.
+"""Why a run takes the time it does."""
 
-`explain(run)` gives a `result.Explanation`. `explain_with_path(run)` gives that and the critical path's legs
-(`critical_path.Leg`, in time order), which point at the ops and spans of `run.timeline`.
-"""
+import attrs
+
+from headtail.actors.runtime import collector_paused
+from headtail.events.values import Clock
+from headtail.replay.explanation import work
+from headtail.replay.explanation.critical_path import Leg, summarise_path, trace_path
+from headtail.replay.explanation.findings import findings_of
+from headtail.replay.explanation.hosts import own_times
+from headtail.replay.explanation.result import Breakdown, Explanation, RankBreakdown
+from headtail.replay.explanation.slow_ranks import straggler_causes
+from headtail.replay.explanation.views import RunView
+from headtail.replay.explanation.waiting import idle_by_cause, times_by_group
+from headtail.replay.run import Run
+
+
+def explain(run: Run) -> Explanation:
+    """A few findings, ranked by the time at stake, and the figures behind them."""
+    return explain_with_path(run)[0]
+
+
+def explain_with_path(run: Run) -> tuple[Explanation, list[Leg]]:
+    """With the legs of the critical path, in time order. They point at the ops and spans of `run.timeline`."""
+    with collector_paused():
+        view = RunView(run)
+        streams = [ops for device in view.devices for ops in device.streams]
+        tallies = work.tally_ops(op for ops in streams for op in ops)
+        path = trace_path(view)
+        by_rank = [RankBreakdown(*d.breakdown().parts(), rank=d.rank, device=d.device) for d in view.devices]
+        figures = Explanation(
+            findings=[],
+            notes=_notes(view),
+            duration_ns=view.duration_ns,
+            steps=view.steps,
+            totals=Breakdown.total(by_rank),
+            by_rank=by_rank,
+            by_step=view.by_step,
+            idle=idle_by_cause(view),
+            groups=times_by_group(view),
+            stragglers=run.summary.stragglers,
+            straggler_causes=straggler_causes(view),
+            launches=work.launches_of(streams),
+            copies=work.copies_of(tallies),
+            operators=work.by_operator(tallies),
+            shapes=work.by_shape(tallies),
+            host=own_times(view.timeline.threads.values(), view.names),
+            critical_path=summarise_path(path, view.names),
+        )
+        hosts = sum(bool(host.threads) for host in view.hosts.values()) or len(view.hosts)
+        return attrs.evolve(figures, findings=findings_of(figures, tallies, path, hosts)), path
+
+
+def _notes(view: RunView) -> list[str]:
+    notes = []
+    diagnosis = view.run.diagnosis
+    if diagnosis.verdict.is_finding:
+        notes.append(f"This run did not end well ({diagnosis.verdict}): `headtail diagnose` says why.")
+    if not view.run.complete:
+        notes.append("The input is incomplete: these figures cover only what could be read.")
+    if not view.devices:
+        is_polled = any(lane.clock is Clock.POLLED for lane in view.timeline.streams)
+        what = "only the moments at which a poll noticed device work" if is_polled else "no device times"
+        notes.append(
+            f"The input holds {what}, so it cannot say where a device's time went. A profiler's trace can."
+        )
+    return notes

@@ -5,6 +5,7 @@ run, and each list has its largest row first.
 """
 
 import enum
+from collections.abc import Iterable, Sequence
 
 import attrs
 
@@ -25,19 +26,20 @@ class FindingKind(enum.StrEnum):
 class Finding:
     kind: FindingKind
     text: str  # one sentence, with its figure
-    at_stake_ns: int  # of a step, on the average device
-    share: float  # the same, as a part of the step: 0 to 1
+    at_stake_ns: int  # on the average device: of a step, or of the run where steps do not fill it
+    share: float  # the same, from 0 to 1
     advice: str = ""
 
 
 class Cause(enum.StrEnum):
-    """What an idle device waits for."""
+    """Why a device computes nothing."""
 
     HOST = "host"  # its next op has not been launched
-    STREAM = "stream"  # an op of another stream, which is on another device or is no work
-    PEER = "peer"  # another rank
-    LAUNCH = "launch"  # nothing: the op is queued and free to run, and the device takes a moment to start it
-    UNKNOWN = "unknown"  # the launch was not recorded
+    PEER = "peer"  # it is in a collective or transfer that another rank has not reached
+    STREAM = "stream"  # another stream communicates or copies
+    TRANSFER = "transfer"  # the stream that computes next does so itself
+    LAUNCH = "launch"  # the next op is queued and free to run, and the device takes a moment to start it
+    UNKNOWN = "unknown"  # the next op's launch was not recorded
 
 
 @attrs.define
@@ -50,6 +52,18 @@ class Breakdown:
     peer_wait_ns: int = 0  # the same, before the last member came
     memory_ns: int = 0  # copies that nothing else hides
     idle_ns: int = 0
+
+    def parts(self) -> list[int]:
+        return [getattr(self, field.name) for field in attrs.fields(Breakdown)]
+
+    @staticmethod
+    def total(breakdowns: Iterable["Breakdown"]) -> "Breakdown":
+        return Breakdown(*map(sum, zip(*(breakdown.parts() for breakdown in breakdowns), strict=True)))
+
+    @staticmethod
+    def mean(breakdowns: Sequence["Breakdown"]) -> "Breakdown":
+        _, *parts = (ns // (len(breakdowns) or 1) for ns in Breakdown.total(breakdowns).parts())
+        return Breakdown(sum(parts), *parts)
 
 
 @attrs.define(kw_only=True)
@@ -73,7 +87,10 @@ class StepBreakdown(Breakdown):
 
 @attrs.frozen
 class Idle:
+    """Together these are all the time without compute."""
+
     cause: Cause
+    op: str  # what ran meanwhile; empty where nothing did
     span: str  # what the host was in meanwhile; empty where it was in none
     total_ns: int
     count: int  # of gaps
@@ -155,7 +172,7 @@ class PathItem:
 
 @attrs.frozen
 class CriticalPath:
-    """The chain of work that sets the run's length. `critical_path.trace_path` gives its ops and spans."""
+    """The chain of work that sets the run's length. `explain_with_path` gives its ops and spans."""
 
     total_ns: int
     by_kind: dict[PathKind, int]
@@ -175,7 +192,7 @@ class HostTime:
 class Explanation:
     findings: list[Finding]
     notes: list[str]  # what the source cannot tell
-    duration_ns: int
+    duration_ns: int  # the longest record, each by its own clock
     steps: Steps
     totals: Breakdown
     by_rank: list[RankBreakdown]  # in rank order; empty without device times

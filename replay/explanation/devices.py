@@ -1,0 +1,111 @@
+"""Cuts each device's time into compute, communication, copies and idleness, and into steps."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+
+from headtail.events.values import WorkKind
+from headtail.replay.dependencies import Meeting
+from headtail.replay.explanation.hosts import HostView
+from headtail.replay.explanation.layers import Layer, Stretch, length
+from headtail.replay.explanation.result import Breakdown
+from headtail.replay.timeline import TimedOp, TimedSpan
+
+Covered = list[Stretch[tuple[TimedOp | None, TimedOp]]]  # with the next op to compute, and the op that runs
+
+
+class Transfers(dict[TimedOp, int]):
+    """How long each matched op took once its last member had come."""
+
+    def __init__(self, meetings: list[Meeting]) -> None:
+        self.last: dict[TimedOp, TimedOp] = {}  # that member's op
+        for meeting in meetings:
+            if (last := meeting.last()) and sum(op.took_ns is not None for op in meeting.ops) > 1:
+                self.update(dict.fromkeys(meeting.ops, last.took_ns or 0))
+                self.last.update(dict.fromkeys(meeting.ops, last))
+
+
+class DeviceView:
+    """It runs from the first op or step to the last, so a step's wait for its first op counts too."""
+
+    def __init__(
+        self, streams: list[list[TimedOp]], host: HostView, transfers: Mapping[TimedOp, int], is_hung: bool
+    ) -> None:
+        self.streams, self.host = streams, host
+        self.rank, self.device = streams[0][0].lane.rank, streams[0][0].lane.device
+        by_kind: dict[WorkKind, list[Stretch[TimedOp]]] = {kind: [] for kind in WorkKind}
+        for ops in streams:
+            for op in ops:
+                if op.head_ns is not None:
+                    end_ns = max(host.end_ns, op.head_ns) if op.tail_ns is None else op.tail_ns
+                    by_kind[op.work.kind].append((op.head_ns, end_ns, op))
+        self.controls = Layer.of_first(by_kind.pop(WorkKind.CONTROL))
+        self.work = Layer.of_first(stretch for stretches in by_kind.values() for stretch in stretches)
+        edges = [
+            *(host.window() or ()),
+            *(ns for s in self.work.stretches[:1] + self.work.stretches[-1:] for ns in s[:2]),
+        ]
+        self.start_ns, self.end_ns = min(edges, default=0), max(edges, default=0)
+
+        moving, waiting = [], []
+        for head_ns, tail_ns, op in by_kind[WorkKind.COMM]:
+            alone_ns = 0 if is_hung and not op.finished else tail_ns - head_ns
+            came_ns = max(head_ns, tail_ns - (transfers.get(op, alone_ns) if op.finished else alone_ns))
+            waiting.append((head_ns, came_ns, op))
+            moving.append((came_ns, tail_ns, op))
+        self.compute = Layer.of_first(by_kind[WorkKind.COMPUTE])
+        self.transfer, rest = Layer.of_first(moving).split(self.compute.gaps(self.start_ns, self.end_ns))
+        self.peer_wait, rest = Layer.of_first(waiting).split(rest)
+        self.memory, _ = Layer.of_first(by_kind[WorkKind.MEMORY]).split(rest)
+
+    def breakdown(self) -> Breakdown:
+        parts = [length(stretches) for stretches in self._classes()]
+        total_ns = self.end_ns - self.start_ns
+        return Breakdown(total_ns, *parts, total_ns - sum(parts))  # type: ignore[call-arg]
+
+    def step_windows(self) -> list[Stretch[TimedSpan]]:
+        """A step lasts until what it launched is done, since the host may run far ahead of the device."""
+        steps = self.host.steps
+        if not steps:
+            return []
+        orders = [step.order for step in steps]
+        spans_end_ns = [steps[0].began_ns, *(step.ended_ns or 0 for step in steps)]
+        ends_ns = list(spans_end_ns)
+        for ops in self.streams:
+            ends_ns[0] = max(ends_ns[0], _backlog_end_ns(ops) or ends_ns[0])
+            for op in ops:
+                if op.launched_ns is not None and op.tail_ns is not None:
+                    place = bisect_right(orders, op.order)
+                    if op.tail_ns > ends_ns[place] and op.launched_ns <= spans_end_ns[place]:
+                        ends_ns[place] = op.tail_ns
+        for place in range(1, len(ends_ns)):
+            ends_ns[place] = max(ends_ns[place], ends_ns[place - 1])
+        return list(zip(ends_ns, ends_ns[1:], steps, strict=False))
+
+    def step_breakdowns(self) -> dict[TimedSpan, Breakdown]:
+        windows = self.step_windows()
+        layer = Layer(windows)
+        parts = {step: [0, 0, 0, 0] for _, _, step in windows}
+        for column, stretches in enumerate(self._classes()):
+            for start_ns, end_ns, (_, step) in layer.split(stretches)[0]:
+                parts[step][column] += end_ns - start_ns
+        return {
+            step: Breakdown(end_ns - start_ns, *parts[step], end_ns - start_ns - sum(parts[step]))  # type: ignore[call-arg]
+            for start_ns, end_ns, step in windows
+        }
+
+    def _classes(self) -> list[list[Stretch[object]]]:
+        return [self.compute.stretches, self.transfer, self.peer_wait, self.memory]  # type: ignore[list-item]
+
+
+def _backlog_end_ns(ops: list[TimedOp]) -> int | None:
+    """When the stream had worked off what was launched before the profiler started."""
+    first = next((place for place, op in enumerate(ops) if op.launched_ns is not None), 0)
+    tail_ns = ops[first - 1].tail_ns if first else None
+    return tail_ns if tail_ns is not None and tail_ns > (ops[first].launched_ns or 0) else None
+
+
+def queued_ns(op: TimedOp) -> int | None:
+    """When the host had handed the op over: at the end of its launch call, unless the op started sooner."""
+    if op.call is None or op.call.ended_ns is None or op.head_ns is None:
+        return op.launched_ns
+    return min(op.call.ended_ns, op.head_ns)

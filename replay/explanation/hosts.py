@@ -1,0 +1,151 @@
+"""What a rank's host was doing at each moment."""
+
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import TypeVar
+
+from headtail.events.tables import LazyTable
+from headtail.events.values import Label, Lane, SpanKind
+from headtail.replay.explanation.layers import Layer, Stretch
+from headtail.replay.explanation.result import HostTime
+from headtail.replay.timeline import TimedSpan
+
+T = TypeVar("T")
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")  # in the names of Python's built-in methods
+_USER, _PYTHON = SpanKind.USER, SpanKind.PYTHON
+
+
+class SpanNames(LazyTable[Label, str]):
+    """The name under which spans are counted: one for all steps, and the same in every process."""
+
+    __slots__ = ("is_step",)
+
+    def __init__(self, step: str | None, pattern_of: Callable[[Label], str | None]) -> None:
+        self.is_step = is_step = LazyTable[Label, bool](
+            lambda label: bool(step) and pattern_of(label) == step
+        )
+        super().__init__(lambda label: step if step and is_step[label] else _ADDRESS.sub("", label.name))
+
+
+class HostView:
+    def __init__(self, threads: dict[Lane, list[TimedSpan]], names: SpanNames, end_ns: int) -> None:
+        """`end_ns` stands for the end of the spans that are still open."""
+        self.threads, self.end_ns = threads, end_ns
+        self.launchers: set[Lane] = set()  # the threads that launch device work
+        is_step = names.is_step
+        marks = [s for spans in threads.values() for s in spans if s.label.kind is _USER or is_step[s.label]]
+        steps = sorted((s for s in marks if is_step[s.label]), key=attrgetter("order"))
+        self.steps = [step for step in steps if step.ended_ns is not None]
+        self._named = [span for span in marks if not is_step[span.label]]
+        self._all_steps = steps
+        self._is_step = is_step
+        self.main = _main_thread(threads, steps or marks)
+
+    def window(self) -> tuple[int, int] | None:
+        """From the first step to the last, or else over all spans that the user named."""
+        stretches = self._stretches(self._all_steps or self._named)
+        return (min(s[0] for s in stretches), max(s[1] for s in stretches)) if stretches else None
+
+    def whole_window(self) -> tuple[int, int] | None:
+        stretches = self._stretches(
+            span for spans in self.threads.values() for span in spans if not span.parent
+        )
+        return (min(s[0] for s in stretches), max(s[1] for s in stretches)) if stretches else None
+
+    def during(self, stretches: list[Stretch[T]]) -> list[Stretch[tuple[T, TimedSpan | None]]]:
+        """Cuts `stretches` by the span that best says what the host did. They come back in no order."""
+        found: list[Stretch[tuple[T, TimedSpan | None]]] = []
+        for layer in self._layers:
+            if not stretches:
+                break
+            covered, stretches = layer().split(stretches)
+            found += covered
+        return found + [(start, end, (thing, None)) for start, end, thing in stretches]
+
+    @functools.cached_property
+    def _layers(self) -> list[Callable[[], Layer[TimedSpan]]]:
+        """The user's own names say most, then the outermost operator or call, then the Python stack."""
+        if self.main is None:
+            return []
+        lanes = [
+            self.main,
+            *(lane for lane in self.threads if lane in self.launchers and lane is not self.main),
+        ]
+        makers: list[Callable[[], Layer[TimedSpan]]] = [
+            *(functools.partial(self._user_layer, lane) for lane in lanes),
+            *(functools.partial(self._operator_layer, lane) for lane in lanes),
+            *(functools.partial(self._operator_layer, lane) for lane in self._helpers(lanes)),
+            functools.partial(self._python_layer, self.main),
+        ]
+        return [functools.cache(maker) for maker in makers]
+
+    def _helpers(self, lanes: list[Lane]) -> list[Lane]:
+        """On Ascend the backward pass has a thread that launches nothing itself."""
+        return [
+            lane
+            for lane, spans in self.threads.items()
+            if lane not in lanes and spans and spans[0].label.name.startswith("autograd::")
+        ]
+
+    def _user_layer(self, lane: Lane) -> Layer[TimedSpan]:
+        # One that lies around the steps says nothing of any moment in them.
+        around = set(_ancestors(self._all_steps[0])) if self._all_steps else set()
+        return Layer.of_last(self._stretches(s for s in self._named if s.lane is lane and s not in around))
+
+    def _operator_layer(self, lane: Lane) -> Layer[TimedSpan]:
+        outermost = []
+        covered_ns, is_step = self.threads[lane][0].began_ns, self._is_step
+        for span in self.threads[lane]:
+            if (
+                span.began_ns >= covered_ns
+                and span.label.kind not in (_USER, _PYTHON)
+                and not is_step[span.label]
+            ):
+                covered_ns = self.end_ns if span.ended_ns is None else span.ended_ns
+                outermost.append((span.began_ns, covered_ns, span))
+        return Layer(outermost)
+
+    def _python_layer(self, lane: Lane) -> Layer[TimedSpan]:
+        return Layer.of_last(
+            self._stretches(span for span in self.threads[lane] if span.label.kind is _PYTHON)
+        )
+
+    def _stretches(self, spans: Iterable[TimedSpan]) -> list[Stretch[TimedSpan]]:
+        return [
+            (s.began_ns, max(s.began_ns, self.end_ns) if s.ended_ns is None else s.ended_ns, s) for s in spans
+        ]
+
+
+def _main_thread(threads: dict[Lane, list[TimedSpan]], marks: list[TimedSpan]) -> Lane | None:
+    if marks:
+        return Counter(span.lane for span in marks).most_common(1)[0][0]
+    return max(threads, key=lambda lane: len(threads[lane]), default=None)
+
+
+def _ancestors(span: TimedSpan) -> Iterable[TimedSpan]:
+    while span.parent:
+        yield (span := span.parent)
+
+
+def own_times(threads: Iterable[list[TimedSpan]], names: SpanNames) -> list[HostTime]:
+    own_ns: defaultdict[Label, int] = defaultdict(int)
+    labels: Counter[Label] = Counter()
+    for spans in threads:
+        labels.update([span.label for span in spans if span.ended_ns is not None])
+        for span in spans:
+            ended_ns, parent = span.ended_ns, span.parent
+            if ended_ns is not None:
+                took_ns = ended_ns - span.began_ns
+                own_ns[span.label] += took_ns
+                if parent and (until_ns := parent.ended_ns) is not None:
+                    own_ns[parent.label] -= took_ns if ended_ns <= until_ns else until_ns - span.began_ns
+    counts: Counter[str] = Counter()
+    totals_ns: Counter[str] = Counter()
+    for label, count in labels.items():
+        counts[names[label]] += count
+        totals_ns[names[label]] += own_ns[label]
+    return [HostTime(name, counts[name], ns) for name, ns in totals_ns.most_common() if ns > 0]

@@ -1,0 +1,96 @@
+"""Arithmetic on stretches of time, each of which carries the thing that it stands for."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+Stretch = tuple[int, int, T]  # start, end, thing
+
+
+class Layer(Generic[T]):
+    """Stretches in time order that do not overlap."""
+
+    def __init__(self, stretches: list[Stretch[T]]) -> None:
+        self.stretches = stretches
+        self._ends = [end for _, end, _ in stretches]
+
+    @classmethod
+    def of_first(cls, stretches: Iterable[Stretch[T]]) -> "Layer[T]":
+        """Where several overlap, the one that started first shows."""
+        flat: list[Stretch[T]] = []
+        covered = None
+        for stretch in sorted(stretches, key=itemgetter(0)):
+            start, end, thing = stretch
+            if covered is None or start >= covered:
+                flat.append(stretch)
+                covered = end
+            elif end > covered:
+                flat.append((covered, end, thing))
+                covered = end
+        return cls(flat)
+
+    @classmethod
+    def of_last(cls, stretches: Iterable[Stretch[T]]) -> "Layer[T]":
+        """Where several overlap, the one that started last shows: of nested spans, the innermost."""
+        flat: list[Stretch[T]] = []
+        stack: list[Stretch[T]] = []
+        now = 0
+
+        def show_until(until: float) -> None:
+            nonlocal now
+            while stack and now < until:
+                _, end, thing = stack[-1]
+                if end <= until:
+                    stack.pop()
+                if end > now:
+                    flat.append((now, now := int(min(end, until)), thing))
+
+        for stretch in sorted(stretches, key=itemgetter(0)):
+            show_until(stretch[0])
+            now = stretch[0]
+            stack.append(stretch)
+        show_until(float("inf"))
+        return cls(flat)
+
+    def split(self, stretches: Iterable[Stretch[U]]) -> tuple[list[Stretch[tuple[U, T]]], list[Stretch[U]]]:
+        """The parts of `stretches` that this layer covers, with both things, and the parts that it does not."""
+        own, ends, count = self.stretches, self._ends, len(self._ends)
+        if not count:
+            return [], list(stretches)
+        covered: list[Stretch[tuple[U, T]]] = []
+        rest: list[Stretch[U]] = []
+        for start, end, thing in stretches:
+            place = bisect_right(ends, start)
+            while place < count and start < end:
+                own_start, own_end, own_thing = own[place]
+                if own_start >= end:
+                    break
+                if own_start > start:
+                    rest.append((start, own_start, thing))
+                    start = own_start
+                if own_end > start:
+                    covered.append((start, own_end if own_end < end else end, (thing, own_thing)))
+                    start = own_end
+                place += 1
+            if start < end:
+                rest.append((start, end, thing))
+        return covered, rest
+
+    def gaps(self, start: int, end: int) -> list[Stretch[T | None]]:
+        """What it leaves open between those times, each with the thing that follows."""
+        gaps: list[Stretch[T | None]] = []
+        for own_start, own_end, thing in self.stretches:
+            if own_start > start:
+                gaps.append((start, own_start, thing))
+            start = own_end
+        if start < end:
+            gaps.append((start, end, None))
+        return gaps
+
+
+def length(stretches: Iterable[Stretch[T]]) -> int:
+    return sum(end - start for start, end, _ in stretches)
