@@ -42,38 +42,38 @@ class Counter(Actor):
     clears = 0
     final: Progress | None = None  # as read when the last reference went
     mode = ExecutionMode()
-    heartbeat: "Heartbeat | None" = None
     commanded = False  # whether anything but communication has touched it
     _decided = False
 
     def __init__(self, home: Home) -> None:
         super().__init__(home)
+        self.heartbeat: Heartbeat | None = None
         self._counting: _Table = defaultdict(Progress)
         self._tables = {1: self._counting}  # by how many times the execution mode counts an op
-        self._open: dict[tuple[Lane, int], Progress] = {}
+        self._open: defaultdict[Lane, dict[int, Progress]] = defaultdict(dict)
 
     @handles(OpLaunched)
     def on_launch(self, launch: OpLaunched) -> None:
-        self._open[launch.lane, launch.op] = progress = self._counting[launch.work.group]
+        self._open[launch.lane][launch.op] = progress = self._counting[launch.work.group]
         progress.launched += 1
 
     @handles(OpHead)
     def on_head(self, head: OpHead) -> None:
-        if self.heartbeat:
+        if self.heartbeat is not None:
             self._before_move(head)
         try:
-            self._open[head.lane, head.op].head += 1
+            self._open[head.lane][head.op].head += 1
         except KeyError:  # its launch was not recorded
-            self._open[head.lane, head.op] = progress = self._counting[head.work.group]
+            self._open[head.lane][head.op] = progress = self._counting[head.work.group]
             progress.launched += 1
             progress.head += 1
 
     @handles(OpTail)
     def on_tail(self, tail: OpTail) -> None:
-        if self.heartbeat:
+        if self.heartbeat is not None:
             self._before_move(tail)
         try:
-            self._open.pop((tail.lane, tail.op)).tail += 1
+            self._open[tail.lane].pop(tail.op).tail += 1
         except KeyError:  # nor was its head
             self._counting[tail.work.group].tail += 1
 
@@ -86,14 +86,14 @@ class Counter(Actor):
 
     @handles(CountQueued)
     def on_count_queued(self, task: CountQueued) -> None:
-        self._open[task.lane, task.op] = progress = self._table(1)[None]
+        self._open[task.lane][task.op] = progress = self._table(1)[None]
         progress.launched += task.cell is Cell.HEAD
         self.commanded = True
 
     @handles(CountAdded)
     def on_count_added(self, task: CountAdded) -> None:
         self._before_move(task)
-        if progress := self._open.pop((task.lane, task.op), None):
+        if progress := self._open[task.lane].pop(task.op, None):
             progress.head += task.cell is Cell.HEAD
             progress.tail += task.cell is Cell.TAIL
 

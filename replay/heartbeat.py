@@ -8,7 +8,7 @@ from headtail.actors.runtime import Runtime
 from headtail.actors.services.heartbeat import Episode, Heartbeat, Pair, is_quoted
 from headtail.events.messages import Ending
 
-_Facts = tuple[int, int, int, int, int | None, bool, bool, bool | None]  # those of a `Stuck`
+_Facts = tuple[int, int, int, int, int | None, bool, bool, bool, bool | None]
 
 
 @attrs.define
@@ -20,8 +20,9 @@ class Stuck:
     last_ns: int
     samples: int
     over_ns: int | None  # the sample that took it back
+    resting: bool  # their pair has not moved since
     projected: bool  # it comes after the last message, had the hung job been left to wait
-    awaited: bool  # a peer is inside an op that these ranks have not reached
+    awaited: bool  # a peer is now inside an op that these ranks have not reached
     quoted: bool | None  # whether HCCL's timeout message would mention it; None if no timeout follows
     ranks: list[int]
 
@@ -52,7 +53,7 @@ def summarise_heartbeat(runtime: Runtime, end_ns: int) -> HeartbeatSummary | Non
                 quoted = _quoted(heartbeat, episode, timeout_at_ns)
                 times = episode.first_ns, episode.last_ns, episode.samples, episode.over_ns
                 projected, waited_for = episode.first_ns > end_ns, holds and rank in awaited
-                alike[(episode.count, *times, projected, waited_for, quoted)].append(rank)
+                alike[(episode.count, *times, holds, projected, waited_for, quoted)].append(rank)
     stuck = sorted((Stuck(*facts, ranks) for facts, ranks in alike.items()), key=lambda s: (s.at_ns, s.ranks))
     blamed = sorted({rank for report in stuck if report.awaited for rank in report.ranks})
     period_ns = max(heartbeat.period_ns for heartbeat, _ in beats.values())

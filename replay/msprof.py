@@ -6,7 +6,6 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 
 import attrs
 
@@ -93,19 +92,10 @@ def _id_of(name: str) -> int:
     return int(name) if re.fullmatch("[0-9]{1,9}", name) else BY_SHOWN_NAME.get(name, 0)
 
 
-def _figures(tally: CallTally) -> tuple[object, ...]:
-    """Three decimals of a microsecond are whole nanoseconds, so all of this is exact."""
-    average_ns = _rounded(Fraction(tally.total_ns, tally.count))
+def _figures(tally: CallTally) -> tuple[float, ...]:
+    """Rounded as floats, so that ties fall as they do in msprof. The sums under them are exact."""
+    average_us = round(tally.total_ns / tally.count / 1000, 3)
+    average_ns = round(average_us * 1000)
     spread = tally.squares - 2 * average_ns * tally.total_ns + tally.count * average_ns**2
-    variance = _rounded(Fraction(spread, 1000 * tally.count))
-    rest = (average_ns, tally.min_ns, tally.max_ns, variance)
-    return _thousandths(tally.total_ns), tally.count, *map(_thousandths, rest)
-
-
-def _rounded(number: Fraction) -> int:
-    return (2 * number + 1) // 2
-
-
-def _thousandths(count: int) -> str:
-    whole, decimals = divmod(abs(count), 1000)
-    return f"{'-' * (count < 0)}{whole}.{f'{decimals:03}'.rstrip('0') or 0}"
+    variance = round(spread / (tally.count * 1000**2), 3)
+    return tally.total_ns / 1000, tally.count, average_us, tally.min_ns / 1000, tally.max_ns / 1000, variance

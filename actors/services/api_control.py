@@ -56,7 +56,8 @@ class ApiControl(Control):
         self._read_environment()
         if failed:
             self._send(ApiCallFailed)
-        self._host.end()
+        if not self._host.stopped:  # or the block is only being unwound
+            self._host.end()
 
     def work(self, api: str | int, time_ns: int, failed: bool = False) -> None:
         """A whole call, which keeps the host busy for that long."""

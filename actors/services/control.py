@@ -31,8 +31,9 @@ class Control:
 
     @property
     def _skipping(self) -> bool:
-        """Whether a fault has dropped the part of the program that the host is in."""
-        return self._host.faults is not None and self._host.faults.skipping
+        """Whether the host has stopped, or a fault has dropped the part of the program that it is in."""
+        host = self._host
+        return host.stopped or (host.faults is not None and host.faults.skipping)
 
     def _send(self, kind: Callable[..., Message], *fields: Any) -> None:
         if not self._skipping:

@@ -66,8 +66,13 @@ def _heartbeat_lines(heartbeat: HeartbeatSummary, most: int) -> list[str]:
     if heartbeat.blamed:
         first_ns = min(stuck.at_ns for stuck in heartbeat.stuck if stuck.awaited)
         answer = f"names {name_ranks(heartbeat.blamed)} at {format_time(first_ns)}"
+    elif heartbeat.stuck:
+        ranks = name_ranks(rank for stuck in heartbeat.stuck for rank in stuck.ranks)
+        answer = (
+            f"says STUCK of {ranks} from {format_time(heartbeat.stuck[0].at_ns)}, but no peer waits there now"
+        )
     else:
-        answer = "says STUCK only of ranks that nobody waits for" if heartbeat.stuck else "never says STUCK"
+        answer = "never says STUCK"
     lines = ["", bold(f"The heartbeat, sampling every {format_time(heartbeat.period_ns)}, {answer}.")]
     if heartbeat.lost:
         lines.append(f"It says LOST of {name_ranks(heartbeat.lost)}, 30 s after the crash.")
@@ -79,7 +84,7 @@ def _heartbeat_lines(heartbeat: HeartbeatSummary, most: int) -> list[str]:
 
 
 def _stuck_row(stuck: Stuck) -> _Row:
-    note = "a peer waits" if stuck.awaited else "idle" if stuck.over_ns is None else "moved on"
+    note = "a peer waits" if stuck.awaited else "idle" if stuck.resting else "moved on"
     if stuck.awaited and stuck.quoted is not None:
         note += f"; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
     until = "-" if stuck.over_ns is None else format_time(stuck.over_ns)
