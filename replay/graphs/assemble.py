@@ -1,13 +1,14 @@
 """Puts a file's ModelDef messages together as one compiled graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from headtail.events.errors import InputError
 from headtail.events.graphs import CompiledGraph, Model, Node, Task, TaskType
 from headtail.replay.graphs.attributes import AttributeReader, Attributes, as_text
-from headtail.replay.graphs.definitions import DTYPES, GraphDef, ModelDef, ModelTaskDef, TaskDef
+from headtail.replay.graphs.definitions import DTYPES, GraphDef, ModelDef, ModelTaskDef, OpDef, TaskDef
 from headtail.replay.graphs.nodes import NodeReader
 
 _COUNTS = ("weight_size", "memory_size", "zero_copy_memory_size", "stream_num", "event_num")
@@ -25,17 +26,21 @@ def assemble(
     dynamic: bool = False,
     tiling_partition: bytes = b"",
     dtypes: Mapping[int, str] = DTYPES,
+    parse_op: Callable[[Any], OpDef] | None = None,
 ) -> CompiledGraph:
     """The first model is the root. Each further one is a compiled part of it."""
     if not all(model.definition.graph for model in stored):
         raise InputError("the model holds no graph", "Check that the file is a compiled graph, and is whole")
     first = stored[0]
-    reader = NodeReader(AttributeReader(first.definition.attr), dtypes)
+    reader = NodeReader(AttributeReader(first.definition.attr), dtypes, parse_op)
     root, *rest = first.definition.graph
     flags = reader.attributes(root.attr)
     partitioned = flags.flag("_dynamic_shape_partitioned")
     subgraphs = {graph.name: graph for graph in rest}
-    called = {name: k for k, name in enumerate(dict.fromkeys(_called_by(root)))}
+    calls = (
+        (name for op in reader.ops(root) for name in op.subgraph_name) if partitioned or stored[1:] else ()
+    )
+    called = {name: k for k, name in enumerate(dict.fromkeys(calls))}
 
     parts = [(model.definition.graph[0], model) for model in stored[1:]]
     if partitioned and not parts and first.tasks is None:  # JSON and dumps keep the parts as subgraphs
@@ -53,10 +58,6 @@ def assemble(
         models[0] = Model(root.name, models[0].nodes, compiled=False)
     dynamic = dynamic or partitioned or flags.flag("_graph_unknown_flag")
     return CompiledGraph(tuple(models), dynamic, (), tiling_partition)
-
-
-def _called_by(graph: GraphDef) -> Iterator[str]:
-    return (name for op in graph.op for name in op.subgraph_name)
 
 
 def _model(reader: NodeReader, graph: GraphDef, stored: StoredModel, subgraphs: dict[str, GraphDef]) -> Model:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from headtail.events.errors import InputError
 from headtail.events.tables import LazyTable
-from headtail.replay.graphs.definitions import Attr, AttrDef, GraphDef, NamedAttrs
+from headtail.replay.graphs.definitions import Attr, AttrDef, GraphDef, ListValue, NamedAttrs
 
 # Every attribute that is read. All others are passed over unseen, which is most of a file.
 WANTED = frozenset(
@@ -21,7 +21,7 @@ WANTED = frozenset(
 )
 
 T = TypeVar("T")
-_NOTHING = AttrDef()
+_NOTHING, _EMPTY_LIST = AttrDef(), ListValue()
 
 
 class Attributes:
@@ -45,22 +45,26 @@ class Attributes:
         return key in self and self._values[key].b
 
     def integers(self, key: str) -> tuple[int, ...]:
-        return tuple(self._get(key).list.i)
+        return tuple(self._list(key).i)
 
     def texts(self, key: str) -> tuple[str, ...]:
-        return tuple(map(as_text, self._get(key).list.s))
+        return tuple(map(as_text, self._list(key).s))
 
     def flags(self, key: str) -> tuple[bool, ...]:
-        return tuple(self._get(key).list.b)
+        return tuple(self._list(key).b)
 
     def rows(self, key: str) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(row.list_i) for row in self._get(key).list_list_int.list_list_i)
+        rows = self._get(key).list_list_int
+        return tuple(tuple(row.list_i) if row else () for row in rows.list_list_i) if rows else ()
 
-    def groups(self, key: str) -> Sequence[NamedAttrs]:
-        return self._get(key).list.na
+    def groups(self, key: str) -> list[NamedAttrs]:
+        return [group for group in self._list(key).na if group]
 
     def graph(self, key: str) -> GraphDef:
-        return self._get(key).g
+        return self._get(key).g or GraphDef()
+
+    def _list(self, key: str) -> ListValue:
+        return self._get(key).list or _EMPTY_LIST
 
     def _get(self, key: str) -> AttrDef:
         return self._values[key] if key in self else _NOTHING

@@ -2,6 +2,7 @@
 
 These classes decode atc's JSON as they stand, and protobuf.py turns them into descriptors for the binary and
 text forms. A decoded protobuf message has the same attributes, so one piece of code reads all three forms.
+JSON has null for a message with nothing to show.
 """
 
 from typing import Annotated, TypeAlias
@@ -24,9 +25,7 @@ DTYPES |= {8: "INT64", 9: "UINT32", 10: "UINT64", 11: "BOOL", 12: "DOUBLE", 13: 
 DTYPES |= {17: "COMPLEX128", 23: "RESOURCE", 26: "VARIANT", 27: "BF16", 28: "INT4"}
 DTYPES = {number: f"DT_{name}" for number, name in DTYPES.items()}
 
-Text: TypeAlias = (
-    str | None
-)  # bytes in protobuf, as nothing makes GE write UTF-8; JSON has null for what it cannot show
+Text: TypeAlias = str | None  # bytes in protobuf, as nothing makes GE write UTF-8
 DataType: TypeAlias = str | Int  # an enum
 
 
@@ -39,7 +38,7 @@ class ListInt(Definition, frozen=True):
 
 
 class ListListInt(Definition, frozen=True):
-    list_list_i: Annotated[tuple[ListInt, ...], 1] = ()
+    list_list_i: Annotated[tuple[ListInt | None, ...], 1] = ()
 
 
 class NamedAttrs(Definition, frozen=True):
@@ -50,7 +49,7 @@ class ListValue(Definition, frozen=True):
     s: Annotated[tuple[Text, ...], 2] = ()
     i: Annotated[tuple[Int, ...], 3] = ()
     b: Annotated[tuple[bool, ...], 5] = ()
-    na: Annotated[tuple[NamedAttrs, ...], 11] = ()
+    na: Annotated[tuple[NamedAttrs | None, ...], 11] = ()
 
 
 class GraphDef(Definition, frozen=True):
@@ -60,12 +59,12 @@ class GraphDef(Definition, frozen=True):
 
 
 class AttrDef(Definition, frozen=True):
-    list: Annotated[ListValue, 1] = ListValue()
+    list: Annotated[ListValue | None, 1] = None
     s: Annotated[Text, 2] = ""
     i: Annotated[Int, 3] = 0
     b: Annotated[bool, 5] = False
-    g: Annotated[GraphDef, 13] = GraphDef()
-    list_list_int: Annotated[ListListInt, 14] = ListListInt()
+    g: Annotated[GraphDef | None, 13] = None
+    list_list_int: Annotated[ListListInt | None, 14] = None
 
 
 class Attr(Definition, frozen=True):
@@ -95,7 +94,7 @@ class OpDef(Definition, frozen=True):
     stream_id: Annotated[Int, 22] = 0
     input_i: Annotated[tuple[Int, ...], 28] = ()
     output_i: Annotated[tuple[Int, ...], 29] = ()
-    input_desc: Annotated[tuple[TensorDescriptor, ...], 33] = ()
+    input_desc: Annotated[tuple[TensorDescriptor | None, ...], 33] = ()
     subgraph_name: Annotated[tuple[str, ...], 35] = ()
 
 

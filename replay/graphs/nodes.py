@@ -1,6 +1,6 @@
 """Turns GE's operators into nodes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -17,18 +17,22 @@ from headtail.replay.graphs.definitions import GraphDef, OpDef, TensorDescriptor
 class NodeReader:
     attributes: AttributeReader
     dtypes: Mapping[int, str]
+    parse_op: Callable[[Any], OpDef] | None  # where a graph holds its operators as bytes
+
+    def ops(self, graph: GraphDef) -> Iterator[OpDef]:
+        return map(self.parse_op, graph.op) if self.parse_op else iter(graph.op)
 
     def walk(self, graph: GraphDef, subgraphs: dict[str, GraphDef]) -> Iterator[Node]:
         """Each node, then those of its subgraphs. A subgraph leaves `subgraphs` once it is reached."""
         scopes = 0
-        stack = [(0, iter(graph.op))]
+        stack = [(0, self.ops(graph))]
         while stack:
             scope, ops = stack[-1]
             for op in ops:
                 yield self._node(op, scope)
                 if op.subgraph_name:
                     called = [subgraphs.pop(name) for name in op.subgraph_name if name in subgraphs]
-                    stack += reversed([(scopes + k, iter(g.op)) for k, g in enumerate(called, 1)])
+                    stack += reversed([(scopes + k, self.ops(g)) for k, g in enumerate(called, 1)])
                     scopes += len(called)
                     break
             else:
@@ -44,7 +48,7 @@ class NodeReader:
         fields = self._stream_fields(held) if held else {}
         if op.type == SUPER_KERNEL and "_sk_sub_graph" in held and not inner:
             fields["inner"] = tuple(
-                self._node(node, 0, inner=True) for node in held.graph("_sk_sub_graph").op
+                self._node(node, 0, inner=True) for node in self.ops(held.graph("_sk_sub_graph"))
             )
         fields |= self._fields_of_type(op, held)
         return Node(op.name, op.type, op.id, op.stream_id, scope, inputs, len(inputs) < len(edges), **fields)
@@ -69,7 +73,7 @@ class NodeReader:
             case "NetOutput":
                 return {
                     "offsets": tuple(op.input_i),
-                    "outputs": tuple(map(self._tensor, op.input_desc)),
+                    "outputs": tuple(self._tensor(one or TensorDescriptor()) for one in op.input_desc),
                     "no_tiling": held.flag("_op_no_tiling"),
                     "getnext_sink_dynamic": held.flag("getnext_sink_dynamic"),
                 }

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from headtail.events.errors import InputError
 from headtail.events.graphs import CompiledGraph
 from headtail.replay.graphs.assemble import StoredModel, assemble
-from headtail.replay.graphs.definitions import Definition, ModelDef, ModelTaskDef
-from headtail.replay.graphs.protobuf import new_message
+from headtail.replay.graphs.definitions import Definition, ModelDef, ModelTaskDef, OpDef
+from headtail.replay.graphs.protobuf import binary_class
 
 MAGIC = b"IMOD"
 MAX_DEFINITION_BYTES = 2**31 - 1  # protobuf's own limit
@@ -38,7 +38,13 @@ def read_om(data: Buffer) -> CompiledGraph:
         )
         for table in tables
     ]
-    return assemble(stored, dynamic, data[tables[0].get(_TILING, slice(0))])
+    tiling_partition = data[tables[0].get(_TILING, slice(0))]
+    try:
+        return assemble(stored, dynamic, tiling_partition, parse_op=binary_class(OpDef).FromString)
+    except DecodeError:
+        raise InputError(
+            "the model is damaged: an operator cannot be decoded", "Copy or compile it again"
+        ) from None
 
 
 def layout(data: Buffer) -> tuple[bool, list[Partitions]]:
@@ -97,12 +103,10 @@ def _parse(definition: type[Definition], data: Buffer, partition: slice) -> Any:
     what = "graph" if definition is ModelDef else "list of tasks"
     if partition.stop - partition.start > MAX_DEFINITION_BYTES:
         raise _damaged(f"its {what} takes 2 GiB or more", partition.start)
-    message = new_message(definition)
     try:
-        message.ParseFromString(data[partition])
+        return binary_class(definition).FromString(data[partition])
     except DecodeError:
         raise _damaged(f"its {what} cannot be decoded", partition.start) from None
-    return message
 
 
 def _cut(cause: str) -> InputError:

@@ -13,14 +13,22 @@ from headtail.replay.graphs.definitions import DTYPES, DataType, Definition, Int
 _SCALARS = {Int: Field.TYPE_INT64, bool: Field.TYPE_BOOL, str: Field.TYPE_STRING, Text: Field.TYPE_BYTES}
 
 
-def new_message(definition: type[Definition], dtypes: dict[int, str] = DTYPES) -> Any:
-    """An empty message. Text can only be parsed into it if `dtypes` has all the names that it uses."""
-    descriptor = _pool(tuple(dtypes.items())).FindMessageTypeByName(f"ge.{definition.__name__}")
-    return message_factory.GetMessageClass(descriptor)()
+def binary_class(definition: type[Definition]) -> Any:
+    """A graph's operators stay bytes, to be parsed one at a time: parsed, they take ten times the memory."""
+    return _class(definition, _pool(tuple(DTYPES.items()), ops_as_bytes=True))
+
+
+def text_class(definition: type[Definition], dtypes: dict[int, str]) -> Any:
+    """Text can only be parsed if `dtypes` has all the names that it uses."""
+    return _class(definition, _pool(tuple(dtypes.items()), ops_as_bytes=False))
+
+
+def _class(definition: type[Definition], pool: descriptor_pool.DescriptorPool) -> Any:
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(f"ge.{definition.__name__}"))
 
 
 @functools.lru_cache(maxsize=4)
-def _pool(dtypes: tuple[tuple[int, str], ...]) -> descriptor_pool.DescriptorPool:
+def _pool(dtypes: tuple[tuple[int, str], ...], ops_as_bytes: bool) -> descriptor_pool.DescriptorPool:
     file = FileDescriptorProto(name="ge.proto", package="ge", syntax="proto3")
     enum = file.enum_type.add(name="DataType")
     for number, name in dtypes:
@@ -28,7 +36,10 @@ def _pool(dtypes: tuple[tuple[int, str], ...]) -> descriptor_pool.DescriptorPool
     for definition in Definition.__subclasses__():
         message = file.message_type.add(name=definition.__name__)
         for name, hint in get_type_hints(definition, include_extras=True).items():
-            message.field.append(_field(name, hint))
+            field = _field(name, hint)
+            if ops_as_bytes and field.type_name == ".ge.OpDef":
+                field = Field(name=name, number=field.number, label=field.label, type=Field.TYPE_BYTES)
+            message.field.append(field)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool

@@ -19,16 +19,18 @@ from headtail.events.units import shorten
 from headtail.replay.graphs.assemble import StoredModel, assemble
 from headtail.replay.graphs.attributes import WANTED
 from headtail.replay.graphs.definitions import DTYPES, ModelDef
-from headtail.replay.graphs.protobuf import new_message
+from headtail.replay.graphs.protobuf import text_class
 
 # A block runs over the lines that are indented further than its first, up to a brace that is not.
 _REST_OF_BLOCK = r"(?:\n(?P=indent) .*+)*+\n(?P=indent)\}\r?(?=\n)"
 _UNWANTED_ATTRIBUTE = rf'attr \{{\r?\n +key: "(?!\\|(?:{"|".join(sorted(WANTED))})").*+' + _REST_OF_BLOCK
-_UNWANTED_FIELD = r"(?:has_out_attr|input_name|src_\w+|dst_\w+|workspace\w*|is_input_const): [^{}\n]*+(?=\n)"
-_OUTPUT = r'type: "(?:NetOutput|SuperKernel)".*+(?:\n(?P=indent)[^}].*+|\n(?P=indent)\}.*+)*+'
+_UNWANTED_NAMES = r"has_out_attr|input_name|src_\w+|dst_\w+|workspace\w*|is_input_const"
+_UNWANTED_FIELD = rf'(?:{_UNWANTED_NAMES}): (?:"[^"\n]*+"|[\w-]++)\r?(?=\n)'
+_DESCRIPTOR = rf"(?:output|(?P<input>input))_desc \{{\r?{_REST_OF_BLOCK}"
+# Only a NetOutput's input descriptors are read, so they can go from an operator that plainly is none.
+_NO_OUTPUT = rf'op \{{\r?(?=\n +name: .*\n +type: "(?!NetOutput"))(?=(?P<body>{_REST_OF_BLOCK}))'
 _UNWANTED = re.compile(
-    rf"\n(?P<indent> ++)(?:{_UNWANTED_ATTRIBUTE}|(?:in|out)put_desc \{{\r?{_REST_OF_BLOCK}|{_UNWANTED_FIELD}"
-    rf"|(?P<kept>{_OUTPUT}))".encode()
+    rf"\n(?P<indent> ++)(?:{_UNWANTED_ATTRIBUTE}|{_DESCRIPTOR}|{_UNWANTED_FIELD}|{_NO_OUTPUT})".encode()
 )
 _FIRST_SPARE_DTYPE = 1 << 20
 
@@ -38,7 +40,7 @@ def read_text_dump(data: mmap.mmap | bytes) -> CompiledGraph:
     text = b"".join(data[start:stop] for start, stop in spans).decode("utf-8-sig", errors="replace")
     further = sorted(set(re.findall(r"\bDT_[A-Z0-9_]+", text)) - set(DTYPES.values()))
     dtypes = DTYPES | dict(enumerate(further, _FIRST_SPARE_DTYPE))
-    definition = new_message(ModelDef, dtypes)
+    definition = text_class(ModelDef, dtypes)()
     lines = text.rstrip().split("\n")
     unread = iter(lines)
     try:
@@ -55,9 +57,11 @@ def read_text_dump(data: mmap.mmap | bytes) -> CompiledGraph:
 
 
 def _wanted_spans(data: mmap.mmap | bytes) -> Iterator[tuple[int, int]]:
-    start = 0
+    start = no_output_until = 0
     for match in _UNWANTED.finditer(data):
-        if match.start("kept") < 0:
+        if match.lastgroup == "body":
+            no_output_until = match.end("body")
+        elif match.lastgroup != "input" or match.start() < no_output_until:
             if start < match.start():
                 yield start, match.start()
             start = match.end()

@@ -235,6 +235,25 @@ def test_the_layout_of_text_does_not_matter(tmp_path, form, saved):
     assert read_graph(tmp_path / "saved.gz") is clean
 
 
+def test_the_order_of_fields_in_a_dump_does_not_matter(tmp_path):
+    path = write(tmp_path, "text", SMALL)
+    clean, text = read_graph(path), path.read_text()
+    kind = '    type: "NetOutput"\n'
+    path.write_text(text.replace(kind, "").replace("  }\n}\nattr", kind + "  }\n}\nattr"))
+    assert read_graph(path) is clean
+    path.write_text(text.replace("stream_id: 1", 'src_name: "a" stream_id: 1'))
+    assert read_graph(path) is clean
+
+
+def test_json_has_null_for_any_empty_message(tmp_path):
+    values = {"active_stream_list": {"list": None}, "_attached_stream_info_list": {"list": {"na": [None]}}}
+    out = op("out", "NetOutput", input_desc=[None, tensor() | {"shape": None}])
+    out["attr"] = [{"key": key, "value": value} for key, value in values.items()]
+    definition = model(graph("g", out))
+    definition["attr"] = [{"key": "sub_memory_info", "value": {"list_list_int": {"list_list_i": [None]}}}]
+    assert summarise(read_graph(write(tmp_path, "json", definition))).output_shapes == [[]]
+
+
 def test_weights_are_never_read(tmp_path):
     path = write_om(tmp_path / "big.om", partitions(SMALL, TASKS, p1=5 << 30))
     read_graph(path)  # imports what it needs
