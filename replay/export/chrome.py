@@ -12,7 +12,7 @@ import msgspec
 
 from headtail.events.tables import LazyTable
 from headtail.events.values import Clock, GroupId, Label, Lane, SpanKind, Work, WorkKind
-from headtail.replay.export.tracks import DeviceTracks, state_of, stream_title, tracks_of
+from headtail.replay.export.tracks import DeviceTracks, stream_title, tracks_of
 from headtail.replay.run import Run
 from headtail.replay.timeline import TimedOp, TimedSpan
 
@@ -166,12 +166,12 @@ class _Process:
                 yield from self._arrow(op, op.launched_ns, track, start_ns)
         for op in ops:
             if op.head_ns is None and op.launched_ns is not None:  # such as all that a dump holds
-                track = self._tracks[lane, f"{title} (launches)", 0]
+                track = self._tracks[lane, f"{title} (launched only)", 0]
                 rest = f"{self._trace.works[op.work, False]}{self._particulars(op)}"
                 yield f'{{"ph":"i","s":"t",{track},{self._at(op.launched_ns)},{rest}}}}}'
 
     def _particulars(self, op: TimedOp) -> str:
-        text = "" if op.finished else f',"state":"{state_of(op)}"'
+        text = "" if op.finished else f',"state":"{self._device.state_of(op)}"'
         if op.seq is not None:
             text += f',"Seq":{op.seq}'
         return f'{text},"correlation":{self._call_ids[op.call]}' if op.call else text

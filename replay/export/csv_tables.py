@@ -10,7 +10,7 @@ import msgspec
 
 from headtail.events.errors import InputError, nearest
 from headtail.events.tables import LazyTable
-from headtail.replay.export.tracks import recorded_ranks, state_of, tracks_of
+from headtail.replay.export.tracks import recorded_ranks, tracks_of
 from headtail.replay.run import Run
 from headtail.replay.summary import Summary
 
@@ -57,7 +57,7 @@ def _timeline_rows(run: Run, ranks: Iterable[int] | None) -> Iterator[Sequence[o
             place = ("op", lane.rank, lane.device, texts[lane.name], lane.clock.value)
             for op in ops:
                 work = op.work
-                what = (texts[work.name], work.kind.value, state_of(op))
+                what = (texts[work.name], work.kind.value, device.state_of(op))
                 more = (work.group and texts[work.group.title], op.seq, work.size_bytes)
                 yield (*place, *what, *times(op.launched_ns, op.head_ns, op.tail_ns), *more)
 

@@ -21,6 +21,13 @@ class DeviceTracks:
     end_ns: int  # of its record: what never finished lasts until then, as it does in the totals
     threads: dict[Lane, list[TimedSpan]] = attrs.Factory(dict)
     streams: dict[Lane, list[TimedOp]] = attrs.Factory(dict)
+    running: set[tuple[Lane, int]] = attrs.Factory(set)  # a dump knows these, but not since when
+
+    def state_of(self, op: TimedOp) -> str:
+        """Where the record ends. Whether that is a hang is for the diagnosis to say."""
+        return (
+            "finished" if op.finished else "running" if (op.lane, op.number) in self.running else "launched"
+        )
 
     def op_end_ns(self, op: TimedOp, head_ns: int) -> int:
         return max(head_ns, self.end_ns if op.tail_ns is None else op.tail_ns)
@@ -53,7 +60,9 @@ def tracks_of(run: Run, ranks: Iterable[int] | None = None) -> list[DeviceTracks
     for lane in sorted(timeline.threads, key=lambda lane: timeline.threads[lane][0].began_ns):
         devices[lane.rank, lane.device].threads[lane] = timeline.threads[lane]
     for lane in sorted(timeline.streams, key=_stream_order):
-        devices[lane.rank, lane.device].streams[lane] = timeline.streams[lane]
+        device = devices[lane.rank, lane.device]
+        device.streams[lane] = timeline.streams[lane]
+        device.running.update((lane, op) for op in run.runtime.streams[lane].running)
     wanted = recorded_ranks(run, ranks)
     return [device for device in devices.values() if device.rank in wanted]
 
@@ -68,11 +77,6 @@ def recorded_ranks(run: Run, ranks: Iterable[int] | None) -> set[int]:
 
 def stream_title(lane: Lane) -> str:
     return f"stream {lane.name}" if lane.name.isdigit() else lane.name
-
-
-def state_of(op: TimedOp) -> str:
-    """Where the record ends. Whether that is a hang is for the diagnosis to say."""
-    return "finished" if op.finished else "launched" if op.head_ns is None else "running"
 
 
 def _stream_order(lane: Lane) -> tuple[bool, int, str]:

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.events.files import whole_file
+from headtail.events.units import format_size, parse_ranks
+from headtail.replay.page import report
+from headtail.replay.text.layout import plain
+
+
+@click.command()
+@common.sources_argument
+@click.option(
+    "-o", "--output", type=common.PATH, required=True, metavar="FILE.html", help="The page to write."
+)
+@click.option("--title", default="", help="A name for the run, at the top of the page.")
+@click.option("--ranks", metavar="RANKS", help="The ranks that the timeline draws. Default: as many as fit.")
+@common.at_option
+@common.step_option
+@common.json_option
+@common.reading_options
+def command(
+    sources: tuple[str, ...], output: Path, title: str, ranks: str | None, as_json: bool, **reading: Any
+) -> None:
+    """Write one HTML page that opens offline: the verdict, where the time went, a timeline and tables."""
+    chosen = None if ranks is None else parse_ranks(ranks)
+    run = common.load_sources(sources, keep=True, **reading)
+    with whole_file(output, run.inputs) as file:
+        size_bytes = file.write(report(run, title=title, ranks=chosen).encode())
+    document = {"verdict": run.diagnosis.verdict, "complete": run.complete, "size_bytes": size_bytes}
+    common.show(as_json, document, lambda: [plain(f"Wrote {output} ({format_size(size_bytes)})")])

@@ -1,0 +1,73 @@
+"""How far the ranks got: a map of all of them, and a grid of ranks by groups in which like ranks share a row."""
+
+from collections import defaultdict
+
+import attrs
+
+from headtail.replay.diagnosis.result import Diagnosis, GroupProgress
+from headtail.replay.summary import Summary
+
+MAX_GROUPS = 12
+MAX_ROWS = 16
+MAX_MAPPED = 16_384
+
+
+@attrs.frozen
+class Cell:
+    progress: GroupProgress
+    behind: bool  # another row has launched more in this group
+    open: bool
+
+
+@attrs.frozen
+class GridRow:
+    ranks: list[int]
+    role: str
+    cells: list[Cell | None]  # None where its ranks are not in the group
+
+
+@attrs.frozen
+class Grid:
+    groups: list[str]
+    rows: list[GridRow]
+    more_groups: int
+    more_ranks: int
+
+
+def roles_of(diagnosis: Diagnosis) -> dict[int, str]:
+    """The later of these wins: a culprit that left no record is a culprit."""
+    by_role = {"waiting": diagnosis.victims, "missing": diagnosis.missing, "culprit": diagnosis.culprits}
+    return {rank: role for role, ranks in by_role.items() for rank in ranks}
+
+
+def rank_map(summary: Summary) -> list[tuple[int, str]]:
+    roles = {device.rank: "other" for device in summary.devices} | roles_of(summary.diagnosis)
+    return sorted(roles.items()) if 1 < len(roles) <= MAX_MAPPED else []
+
+
+def progress_grid(diagnosis: Diagnosis) -> Grid | None:
+    """Columns keep the diagnosis's order. Rows start with the culprits, and then with the rarest states."""
+    by_group: defaultdict[str, list[GroupProgress]] = defaultdict(list)
+    for progress in diagnosis.groups:
+        by_group[progress.group].append(progress)
+    if not by_group:
+        return None
+    groups = list(by_group)[:MAX_GROUPS]
+    states: defaultdict[int, list[Cell | None]] = defaultdict(lambda: [None] * len(groups))
+    for column, group in enumerate(groups):
+        most = max(progress.launched for progress in by_group[group])
+        for progress in by_group[group]:
+            cell = Cell(progress, progress.launched < most, progress.tail < progress.launched)
+            for rank in progress.ranks:
+                states[rank][column] = cell
+    roles = roles_of(diagnosis)
+    for rank in diagnosis.missing:
+        states.setdefault(rank, [None] * len(groups))
+    alike: dict[tuple[object, ...], GridRow] = {}
+    for rank, cells in sorted(states.items()):
+        role = roles.get(rank, "other")
+        alike.setdefault((role, *map(id, cells)), GridRow([], role, cells)).ranks.append(rank)
+    rows = sorted(alike.values(), key=lambda row: (row.role != "culprit", len(row.ranks), row.ranks[0]))
+    return Grid(
+        groups, rows[:MAX_ROWS], len(by_group) - len(groups), sum(len(r.ranks) for r in rows[MAX_ROWS:])
+    )

@@ -1,0 +1,86 @@
+// The scripts of this folder are joined into one module. This one sorts, filters and pages the tables.
+
+const byId = (id) => document.getElementById(id);
+const counted = (number) => number.toLocaleString("en");
+
+class Sheet {
+  static FIRST_ROWS = 12;
+
+  constructor(element) {
+    this.body = element.querySelector("tbody");
+    this.rows = [...this.body.rows];
+    this.heads = [...element.querySelectorAll("th")];
+    this.status = element.querySelector("[role=status]");
+    this.more = element.querySelector(".more");
+    this.limit = Sheet.FIRST_ROWS;
+    this.wanted = "";
+    this.heads.forEach((head, column) => head.addEventListener("click", () => this.sort(column)));
+    this.more.addEventListener("click", () => {
+      this.limit *= 8;
+      this.show();
+    });
+    this.show();
+  }
+
+  static text = (cell) => cell.title || cell.textContent;
+
+  sort(column) {
+    const head = this.heads[column];
+    const before = head.getAttribute("aria-sort");
+    const ascending = before ? before === "descending" : head.classList.contains("text");
+    for (const other of this.heads) other.removeAttribute("aria-sort");
+    head.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    const collator = new Intl.Collator("en", { numeric: true });
+    const compare = (a, b) =>
+      "n" in a.dataset || "n" in b.dataset
+        ? (a.dataset.n ?? -1) - (b.dataset.n ?? -1)
+        : collator.compare(a.textContent, b.textContent);
+    this.rows.sort((a, b) => (ascending ? 1 : -1) * compare(a.cells[column], b.cells[column]));
+    this.body.append(...this.rows);
+    this.show();
+  }
+
+  filter(text) {
+    this.wanted = text.trim().toLowerCase();
+    this.show();
+  }
+
+  show() {
+    const holds = (cell) => Sheet.text(cell).toLowerCase().includes(this.wanted);
+    let found = 0;
+    for (const row of this.rows) {
+      const matches = !this.wanted || [...row.querySelectorAll(".text, :first-child")].some(holds);
+      row.hidden = !matches || ++found > this.limit;
+    }
+    this.more.hidden = found <= this.limit;
+    const partly = found > this.limit ? `${counted(this.limit)} of ${counted(found)} rows` : "";
+    this.status.textContent = found ? partly : "No row matches.";
+  }
+}
+
+function startTables() {
+  const sheets = [...document.querySelectorAll(".sheet")].map((element) => new Sheet(element));
+  const filtered = sheets.filter((sheet) => sheet.body.closest("#tables"));
+  byId("filter")?.addEventListener("input", (event) => {
+    for (const sheet of filtered) sheet.filter(event.target.value);
+  });
+  const tabs = [...document.querySelectorAll("[role=tab]")];
+  const choose = (chosen) => {
+    for (const tab of tabs) {
+      tab.setAttribute("aria-selected", tab === chosen);
+      tab.tabIndex = tab === chosen ? 0 : -1;
+      byId(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+    }
+  };
+  choose(tabs[0]);
+  tabs.forEach((tab, place) => {
+    tab.addEventListener("click", () => choose(tab));
+    tab.addEventListener("keydown", (event) => {
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (!step) return;
+      const next = tabs.at((place + step) % tabs.length);
+      choose(next);
+      next.focus();
+    });
+  });
+}

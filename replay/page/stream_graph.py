@@ -1,0 +1,104 @@
+"""A compiled graph's streams as columns, with the events between them. Only nodes that an event touches are named."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import attrs
+
+from headtail.events.graphs import Model
+from headtail.events.units import count_of
+from headtail.replay.page.text import clipped
+from headtail.replay.run import Run
+
+MAX_MODELS = 12
+MAX_EVENTS = 400
+_COLUMN, _ROW, _TOP = 210, 30, 64
+_EVENT = re.compile(r'^S\d+N(\d+)->S\d+N(\d+)\[label="(\w+)"', re.MULTILINE)
+
+
+@attrs.frozen
+class Mark:
+    x: int
+    y: int
+    text: str
+    note: str
+
+
+@attrs.frozen
+class StreamGraph:
+    name: str
+    streams: list[Mark]
+    nodes: list[Mark]
+    events: list[tuple[str, str]]  # an SVG path, and the event's name
+    more_events: int
+    width: int
+    height: int
+
+
+def stream_graphs(run: Run) -> list[StreamGraph]:
+    devices = run.runtime.devices.values()
+    graphs = dict.fromkeys(graph for device in devices for graph in device.graphs.graphs.values())
+    if not graphs:
+        return []
+    from headtail.actors.services.compiled.summary import summarise
+
+    models = [
+        (model, summarise(graph).stream_graph.get(model.name)) for graph in graphs for model in graph.models
+    ]
+    drawn = (_draw(model, dot) for model, dot in models if dot)
+    return [graph for graph in drawn if graph.streams][:MAX_MODELS]
+
+
+def _draw(model: Model, dot: str) -> StreamGraph:
+    """The events are read off the summary's DOT text, so that both pictures show the same ones."""
+    events = [(int(record), int(wait), name) for record, wait, name in _EVENT.findall(dot)]
+    shown = events[:MAX_EVENTS]
+    by_stream: defaultdict[int, list[int]] = defaultdict(list)
+    for position, node in enumerate(model.nodes):
+        if node.stream >= 0:
+            by_stream[node.stream].append(position)
+    left = {stream: 16 + column * _COLUMN for column, stream in enumerate(sorted(by_stream))}
+    named = {k for event in shown for k in event[:2]} | {
+        k for ks in by_stream.values() for k in (ks[0], ks[-1])
+    }
+    nodes = {
+        k: Mark(
+            left[model.nodes[k].stream],
+            _TOP + row * _ROW,
+            clipped(model.nodes[k].name, 26),
+            model.nodes[k].name,
+        )
+        for k, row in _rows(model, sorted(named), shown)
+    }
+    streams = [Mark(x, 16, f"Stream {s}", count_of(len(by_stream[s]), "node")) for s, x in left.items()]
+    arrows = [(_arrow(nodes[record], nodes[wait]), name) for record, wait, name in shown]
+    height = max((node.y for node in nodes.values()), default=0) + _ROW
+    return StreamGraph(
+        model.name,
+        streams,
+        list(nodes.values()),
+        arrows,
+        len(events) - len(shown),
+        len(left) * _COLUMN + 16,
+        height,
+    )
+
+
+def _rows(
+    model: Model, positions: list[int], events: list[tuple[int, int, str]]
+) -> Iterator[tuple[int, int]]:
+    """Each node lies below the one before it on its stream, and below those that it waits for."""
+    rows: dict[int, int] = {}
+    last: dict[int, int] = {}
+    for k in positions:
+        stream = model.nodes[k].stream
+        awaited = (rows[record] for record, wait, _ in events if wait == k and record in rows)
+        rows[k] = last[stream] = 1 + max([last.get(stream, -1), *awaited])
+        yield k, rows[k]
+
+
+def _arrow(record: Mark, wait: Mark) -> str:
+    """It crosses between two rows, where there are no names."""
+    across, side = wait.y - _ROW // 2, 12 if wait.x > record.x else -12
+    return f"M{record.x},{across - 8} q0,8 {side},8 H{wait.x - side} q{side},0 {side},9"
