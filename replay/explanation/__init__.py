@@ -3,7 +3,6 @@
 import attrs
 
 from headtail.actors.runtime import collector_paused
-from headtail.events.values import Clock
 from headtail.replay.explanation import work
 from headtail.replay.explanation.critical_path import Leg, summarise_path, trace_path
 from headtail.replay.explanation.findings import findings_of
@@ -59,9 +58,7 @@ def _notes(view: RunView) -> list[str]:
     if not view.run.complete:
         notes.append("The input is incomplete: these figures cover only what could be read.")
     if not view.devices:
-        is_polled = any(lane.clock is Clock.POLLED for lane in view.timeline.streams)
-        what = "only the moments at which a poll noticed device work" if is_polled else "no device times"
         notes.append(
-            f"The input holds {what}, so it cannot say where a device's time went. A profiler's trace can."
+            "The input has no times measured on a device. To see where those go, explain a profiler's trace."
         )
     return notes

@@ -64,17 +64,11 @@ class _Walk:
         self._view = view
         self._legs: list[Leg] = []
         self._devices = {(device.rank, device.device): device for device in view.devices}
-        self._windows = {
-            rank: w for rank, host in view.hosts.items() if (w := host.window() or host.whole_window())
-        }
+        self._windows = _windows(view)
         self._ahead: dict[TimedOp, TimedOp] = {}
         for device in view.devices:
             for ops in device.streams:
                 self._ahead.update(zip(ops[1:], ops, strict=False))
-        devices: defaultdict[int, list[int]] = defaultdict(list)
-        for device in view.devices:
-            devices[device.rank] += [device.start_ns, device.end_ns]
-        self._windows |= {rank: (min(edges), max(edges)) for rank, edges in devices.items()}
         self._stalls: defaultdict[int, list[TimedSync]] = defaultdict(
             list
         )  # by rank, then by when they ended
@@ -98,7 +92,7 @@ class _Walk:
 
     def _last_op(self) -> TimedOp | None:
         view = self._view
-        ranks = {device.rank for device in view.devices} or self._windows.keys()
+        ranks = self._windows.keys()
         if not ranks:
             return None
         # The longest, not the latest, where the clocks may differ.
@@ -161,6 +155,7 @@ class _Walk:
         return stalls[place - 1].on if place else None
 
     def _add(self, kind: PathKind, lane: Lane, start_ns: int, end_ns: int, op: TimedOp | None) -> None:
+        start_ns = max(start_ns, self._windows[lane.rank][0])
         if end_ns > start_ns:
             self._legs.append(Leg(kind, lane, start_ns, end_ns, op))
 
@@ -174,6 +169,15 @@ class _Walk:
             for start_ns, end_ns, (_, span) in sorted(parts, key=itemgetter(0)):
                 named.append(Leg(PathKind.HOST, span.lane if span else leg.lane, start_ns, end_ns, span))
         return named
+
+
+def _windows(view: RunView) -> dict[int, tuple[int, int]]:
+    edges: defaultdict[int, list[int]] = defaultdict(list)
+    for device in view.devices:
+        edges[device.rank] += [device.start_ns, device.end_ns]
+    for rank, host in view.hosts.items() if not edges else ():
+        edges[rank] += host.whole_window() or ()
+    return {rank: (min(of_rank), max(of_rank)) for rank, of_rank in edges.items() if of_rank}
 
 
 def _released_ns(sync: TimedSync) -> int:

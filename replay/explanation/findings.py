@@ -23,6 +23,7 @@ from headtail.replay.timeline import TimedOp
 
 MOST = 5
 _LEAST_SHARE = 0.04
+_START_UP_NS = 50_000  # a device needs less than this to start an op
 _STALL_NS = 500_000  # shorter gaps, several a step, are the cost of launching
 
 
@@ -48,7 +49,11 @@ class _Writer:
         self._run, self._path = explanation, path
         self._devices = len(explanation.by_rank) or hosts or 1
         self._ranks = len({row.rank for row in explanation.by_rank})
-        self.whole_ns = explanation.totals.total_ns // self._devices or explanation.duration_ns
+        self.whole_ns = (
+            explanation.totals.total_ns // self._devices
+            or explanation.critical_path.total_ns
+            or explanation.duration_ns
+        )
         stepped_ns = sum(step.total_ns or step.host_ns for step in explanation.by_step)
         is_stepwise = bool(explanation.by_step) and stepped_ns >= 0.9 * self.whole_ns
         self._steps = len(explanation.by_step) if is_stepwise else 1
@@ -106,18 +111,30 @@ class _Writer:
                 text += f", {self._time(named.total_ns / self._devices)} of it in {short_name(named.span)}"
             advice = "Launch fewer and larger kernels: a larger batch, fused operators, or a captured graph."
             yield self._finding(FindingKind.IDLE, ns, f"{text}.", advice)
-        for cause, text, advice in (
-            (
-                Cause.LAUNCH,
-                "between ops that are already queued",
-                "Fewer, larger kernels leave fewer such gaps.",
-            ),
-            (Cause.UNKNOWN, "before ops whose launch was not recorded", "Profile the host too, to see why."),
-        ):
-            if ns := sum(row.total_ns for row in self._run.idle if row.cause is cause) // self._devices:
-                yield self._finding(
-                    FindingKind.IDLE, ns, f"{self._device} idle {self._part(ns)}, {text}.", advice
+        yield from self._other_gaps()
+
+    def _other_gaps(self) -> Iterator[Finding]:
+        for cause in (Cause.LAUNCH, Cause.UNKNOWN):
+            rows = [row for row in self._run.idle if row.cause is cause]
+            ns = sum(row.total_ns for row in rows)
+            if cause is Cause.UNKNOWN:
+                when, advice = "before ops whose launch was not recorded", "Profile the host too, to see why."
+            elif ns < _START_UP_NS * sum(row.count for row in rows):
+                when, advice = (
+                    "between ops that are already queued",
+                    "Fewer, larger kernels leave fewer such gaps.",
                 )
+            else:
+                when = (
+                    "though its next op is queued"
+                    if self._devices == 1
+                    else "though their next ops are queued"
+                )
+                advice = "Something that was not recorded holds it back, such as another process."
+            ns //= self._devices
+            yield self._finding(
+                FindingKind.IDLE, ns, f"{self._device} idle {self._part(ns)}, {when}.", advice
+            )
 
     def _stall(self, row: Idle) -> Finding:
         what = short_name(row.span) or "host code that lies in no span"
@@ -206,10 +223,8 @@ class _Writer:
 
     def host_work(self) -> Iterator[Finding]:
         told = {row.span for row in self._run.straggler_causes}
-        for row in self._run.host[:MOST]:
-            if row.span not in told:
-                ns = row.total_ns // self._devices
-                where = (
-                    "a step but no other span" if row.span == self._run.steps.span else short_name(row.span)
-                )
-                yield self._finding(FindingKind.HOST, ns, f"The host spends {self._part(ns)} in {where}.")
+        for item in self._run.critical_path.items[:MOST]:
+            if item.name not in told or not item.name:
+                where = f"in {short_name(item.name)}" if item.name else "in code that lies in no span"
+                text = f"The host spends {self._part(item.total_ns)} {where}."
+                yield self._finding(FindingKind.HOST, item.total_ns, text)

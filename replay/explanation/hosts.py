@@ -75,21 +75,19 @@ class HostView:
             self.main,
             *(lane for lane in self.threads if lane in self.launchers and lane is not self.main),
         ]
+        helpers = [lane for lane in self.threads if lane not in lanes and self._helps(lane)]
         makers: list[Callable[[], Layer[TimedSpan]]] = [
-            *(functools.partial(self._user_layer, lane) for lane in lanes),
-            *(functools.partial(self._operator_layer, lane) for lane in lanes),
-            *(functools.partial(self._operator_layer, lane) for lane in self._helpers(lanes)),
-            functools.partial(self._python_layer, self.main),
+            functools.partial(layer, lane)
+            for some in (lanes, helpers)
+            for layer in (self._user_layer, self._operator_layer)
+            for lane in some
         ]
-        return [functools.cache(maker) for maker in makers]
+        makers.append(functools.partial(self._python_layer, self.main))
+        return [functools.cache(make) for make in makers]
 
-    def _helpers(self, lanes: list[Lane]) -> list[Lane]:
+    def _helps(self, lane: Lane) -> bool:
         """On Ascend the backward pass has a thread that launches nothing itself."""
-        return [
-            lane
-            for lane, spans in self.threads.items()
-            if lane not in lanes and spans and spans[0].label.name.startswith("autograd::")
-        ]
+        return not self.launchers or self.threads[lane][0].label.name.startswith("autograd::")
 
     def _user_layer(self, lane: Lane) -> Layer[TimedSpan]:
         # One that lies around the steps says nothing of any moment in them.

@@ -64,6 +64,9 @@ class Program:
     rank: int
     queues: dict[Lane, Queue] = attrs.Factory(dict)
     calls: list[tuple[TimedSpan, Role]] = attrs.Factory(list)  # by their start
+    suspects: list[TimedSpan] = attrs.Factory(
+        list
+    )  # where no such calls were traced: spans that may hide one
     launches: list[TimedOp] = attrs.Factory(list)  # the ops whose call is known, by its start
     records_ns: list[int] = attrs.Factory(list)
 
@@ -91,6 +94,14 @@ def programs_of(timeline: Timeline) -> Iterator[Program]:
     for rank, program in programs.items():
         calls = [(span, role) for spans in threads[rank] for span in spans if (role := roles[span.label])]
         program.calls = sorted(calls, key=lambda call: call[0].order)
+        if not calls:
+            program.suspects = [span for spans in threads[rank] for span in _long_leaves(spans)]
         program.records_ns = [span.began_ns for span, role in program.calls if role is Role.RECORD]
         program.launches.sort(key=attrgetter("launched_ns"))
         yield program
+
+
+def _long_leaves(spans: list[TimedSpan]) -> list[TimedSpan]:
+    long = [span for span in spans if span.ended_ns and span.ended_ns - span.began_ns > 5 * HANDOVER_NS]
+    parents = {span.parent for span in long}
+    return [span for span in long if span not in parents and span.label.kind is not SpanKind.USER]

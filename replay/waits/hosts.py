@@ -20,6 +20,8 @@ def infer_syncs(program: Program, known: Container[TimedSpan | None]) -> list[Ti
         for op in _awaited(program, call, call.ended_ns, role)
     ]
     waits += [(call, op) for call, op in _blocking_copies(program) if call not in known]
+    taken = {call for call, _ in waits}
+    waits += [(span, op) for span, op in _hidden_syncs(program) if span not in known and span not in taken]
     return [TimedSync(call.lane, call.began_ns, op, call, call.order) for call, op in waits]
 
 
@@ -87,6 +89,16 @@ def _blocking_copies(program: Program) -> Iterator[tuple[TimedSpan, TimedOp]]:
             holds = "DtoH" in op.work.name or "Async" not in name
             if holds or _ends_with(queue.ops[ahead], call.began_ns, call.ended_ns):
                 yield call, queue.ops[ahead]
+
+
+def _hidden_syncs(program: Program) -> Iterator[tuple[TimedSpan, TimedOp]]:
+    """A long operator that returns just as a stream runs dry, has waited for it."""
+    for span in program.suspects:
+        began_ns, ended_ns = span.began_ns, span.ended_ns or 0
+        tips = (queue.ops[tip] for queue in program.queues.values() if (tip := queue.tip(began_ns)) >= 0)
+        last = max((op for op in tips if _tail_ns(op) <= ended_ns), key=_tail_ns, default=None)
+        if last and ended_ns - _tail_ns(last) < min((ended_ns - began_ns) // 10, 20 * HANDOVER_NS):
+            yield span, last
 
 
 def _tail_ns(op: TimedOp) -> int:

@@ -1,0 +1,70 @@
+import math
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.events.errors import InputError
+from headtail.replay.comparison import Comparison, diff
+from headtail.replay.run import Run
+from headtail.replay.text.comparison import comparison_lines
+
+
+def _parse_percent(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise click.BadParameter("write a percentage of 0 or more, such as 5 or 2.5%")
+    return percent
+
+
+@click.command()
+@click.argument("before")
+@click.argument("after")
+@click.option(
+    "--fail-over",
+    metavar="PERCENT",
+    callback=_parse_percent,
+    help="Exit with 1 if the median step grew by more than this, or AFTER hangs.",
+)
+@common.step_option
+@common.rows_option
+@common.json_option
+@common.reading_options
+def command(
+    before: str, after: str, fail_over: float | None, rows: int, as_json: bool, **reading: Any
+) -> None:
+    """Show what changed between two runs, per step.
+
+    BEFORE and AFTER are each a file or a folder, of any source. Device work is also compared by the operator that
+    launched it, since a setting such as TF32 renames kernels.
+    """
+    runs = [common.load_sources([source], keep=True, **reading) for source in (before, after)]
+    comparison = diff(*runs)
+    failure = None if fail_over is None else _failure(comparison, runs[1], fail_over, (before, after))
+    common.show(as_json, comparison, lambda: comparison_lines(comparison, rows))
+    if failure:
+        click.echo(f"failed: {failure}", err=True)
+        click.get_current_context().exit(1)
+
+
+def _failure(
+    comparison: Comparison, after: Run, limit_percent: float, sources: tuple[str, str]
+) -> str | None:
+    """A gate must not pass because there was nothing to measure."""
+    if after.diagnosis.verdict.is_finding:
+        return f"the second run's verdict is {after.diagnosis.verdict}"
+    for source, side in zip(sources, (comparison.before, comparison.after), strict=True):
+        if not side.step_ns:
+            raise InputError("it has no times for --fail-over to compare", "Give a trace or a log", source)
+    if not comparison.per_step and not after.complete:
+        raise InputError("it is cut short and marks no steps", "Give a whole run to --fail-over", sources[1])
+    percent = comparison.change_percent or 0
+    if percent <= limit_percent:
+        return None
+    what = "a step" if comparison.per_step else "the run"
+    return f"{what} takes {percent:.2f}% more time, and the limit is {limit_percent:g}%"
