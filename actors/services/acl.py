@@ -2,6 +2,7 @@
 
 import enum
 import re
+import unicodedata
 
 from headtail.events.errors import InputError, nearest
 
@@ -111,7 +112,7 @@ def shown_name(api: str | int) -> str:
     text = api.strip() if isinstance(api, str) else str(int(api))
     if re.fullmatch(r"0[xX][0-9a-fA-F]{1,8}", text):
         text = str(int(text, 16))
-    key = text.lower()
+    key = unicodedata.normalize("NFKC", text).lower()
     if key in _MARKER_SPELLINGS:
         raise InputError(f"'{api}' marks a range of ids, and is no API", "Name a call, such as aclmdlExecute")
     if key not in _SPELLINGS and (not key or key.startswith(_LISTED_PREFIXES)):
