@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from headtail.actors.services.compiled.tasks import SIGNAL_TYPES, as_task, pair_events
 from headtail.events.graphs import Model, Node, TaskType
 
+_EDGES_PER_LINE = 1000  # Graphviz cannot parse a chain of a few thousand
 _BLUE = ',color="blue"'
 # Graphviz reads entities in every label, and has no way to show a control character.
 _VISIBLE = dict.fromkeys([*range(32), *range(127, 160), 0xFFFE, 0xFFFF], "\ufffd")
@@ -53,7 +54,9 @@ def _stream(nodes: Sequence[Node], stream: int, positions: list[int], colour: st
         if node.active_streams is not None:
             lines.append(f"(active streams:{','.join(map(str, node.active_streams))})")
         yield f"S{stream}N{k}[label={_quote(*lines)}];"
-    yield "->".join([f"Stream{stream}", *(f"S{stream}N{k}" for k in ordinary), f"End{stream};"])
+    chain = [f"Stream{stream}", *(f"S{stream}N{k}" for k in ordinary), f"End{stream}"]
+    for start in range(0, len(chain) - 1, _EDGES_PER_LINE):
+        yield "->".join(chain[start : start + _EDGES_PER_LINE + 1]) + ";"
     yield "}"
 
 

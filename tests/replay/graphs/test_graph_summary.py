@@ -11,6 +11,7 @@ from ge_models import graph, model, op, partitions, tensor, write, write_om
 from headtail.actors.services.compiled.logical_streams import LogicalStream
 from headtail.actors.services.compiled.summary import DYNAMIC, NOT_HELD, summarise
 from headtail.events.errors import InputError
+from headtail.events.graphs import CompiledGraph, Model, Node
 from headtail.replay.graphs.files import read_graph
 
 MAP = "_split_logic_stream_2_origin_logic_stream"
@@ -264,3 +265,12 @@ def test_graphviz_shows_any_name_as_it_is(summary_of):
     svg = subprocess.run(["dot", "-Tsvg"], input=dot.encode(), capture_output=True, check=True).stdout
     shown = [text.text for text in ET.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")]
     assert name in shown and f"Label:{name}" in shown
+
+
+@pytest.mark.skipif(not shutil.which("gc"), reason="needs Graphviz")
+def test_graphviz_reads_a_long_stream():
+    long = CompiledGraph((Model("g", tuple(Node(f"n{k}") for k in range(4999))),))
+    counted = subprocess.run(
+        ["gc", "-e"], input=summarise(long).stream_graph["g"].encode(), capture_output=True
+    )
+    assert counted.stdout.split()[0] == b"5000"
