@@ -21,12 +21,14 @@ class Disagreement:
 def disagreement(works: Mapping[int, Work], member_count: int) -> Disagreement | None:
     """The first aspect in which those who state it differ. `member_count` is 0 where it is not known."""
     distinct = dict.fromkeys(works.values())
+    if len(distinct) == 1 and not _is_all_to_all(*distinct):
+        return None
     for about, aspect in _ASPECTS:
         stated = {work: value for work in distinct if (value := aspect(work)) is not None}
         if len(set(stated.values())) > 1:
             sides = {rank: stated[work] for rank, work in works.items() if work in stated}
             return Disagreement(about, works, minority(sides))
-    if len(works) == member_count and all(_is_all_to_all(w) and w.inputs and w.outputs for w in distinct):
+    if len(works) == member_count > 1 and all(_is_all_to_all(w) and w.inputs and w.outputs for w in distinct):
         sent = sum(elements(work.inputs) for work in works.values())
         if sent != sum(elements(work.outputs) for work in works.values()):
             return Disagreement("totals", works, [])

@@ -49,6 +49,7 @@ class Group(Actor):
         self.id = group
         self.meetings: dict[tuple[Channel, int], Meeting] = {}
         self.latest: defaultdict[Channel, dict[int, int]] = defaultdict(dict)  # each rank's highest seq
+        self.has_transfers = False
         self._disagreement: tuple[Meeting, Disagreement] | None = None
         self._waiting: defaultdict[int, Waiting] = defaultdict(Waiting)
         self._joined: dict[tuple[Lane, int], Meeting] = {}
@@ -80,11 +81,12 @@ class Group(Actor):
         if meeting := self._join(done, done.seq):
             self._leave(meeting)
 
-    def first_disagreement(self) -> tuple[Meeting, Disagreement] | None:
-        """Among the finished meetings and the open ones."""
+    def first_disagreement(self, size: int, all_present: bool) -> tuple[Meeting, Disagreement] | None:
+        """`size` is 0 where it is not known. With `all_present`, a meeting that lacks a member is not judged."""
         found = self._disagreement
         for meeting in self.meetings.values():
-            found = self._earlier_disagreement(meeting, found)
+            if not all_present or len(meeting.works) == (2 if meeting.channel else size):
+                found = _earlier_disagreement(meeting, size, found)
         return found
 
     def waiting(self) -> dict[int, Waiting]:
@@ -98,6 +100,7 @@ class Group(Actor):
         rank, work = message.lane.rank, message.work
         channel = None
         if is_transfer(work):
+            self.has_transfers = True
             channel = channel_of(rank, work)
             if channel is None or seq is None:  # its other end cannot be told
                 return None
@@ -110,6 +113,8 @@ class Group(Actor):
             meeting = self.meetings[channel, number] = Meeting(
                 channel, number, seq is not None, message.at_ns
             )
+        elif seq is None:
+            meeting.numbered = False
         meeting.works[rank] = work
         return meeting
 
@@ -117,16 +122,17 @@ class Group(Actor):
         meeting.finished += 1
         if meeting.finished == (2 if meeting.channel else len(self.id.members)):
             self.meetings.pop((meeting.channel, meeting.seq), None)
-            self._disagreement = self._earlier_disagreement(meeting, self._disagreement)
+            self._disagreement = _earlier_disagreement(meeting, meeting.finished, self._disagreement)
             _add_waits(meeting, self._waiting)
 
-    def _earlier_disagreement(
-        self, meeting: Meeting, known: tuple[Meeting, Disagreement] | None
-    ) -> tuple[Meeting, Disagreement] | None:
-        if not meeting.numbered or (known and known[0].seq <= meeting.seq):
-            return known
-        found = disagreement(meeting.works, len(self.id.members))
-        return (meeting, found) if found else known
+
+def _earlier_disagreement(
+    meeting: Meeting, size: int, known: tuple[Meeting, Disagreement] | None
+) -> tuple[Meeting, Disagreement] | None:
+    if not meeting.numbered or (known and known[0].seq <= meeting.seq):
+        return known
+    found = disagreement(meeting.works, size)
+    return (meeting, found) if found else known
 
 
 def _add_waits(meeting: Meeting, waiting: defaultdict[int, Waiting]) -> None:

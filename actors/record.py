@@ -1,6 +1,7 @@
 """What is known of a device's record: its sources, how they end, and what they say of its host."""
 
 from headtail.actors.actor import handles
+from headtail.events.evidence import HostNamed, Report
 from headtail.events.messages import Ending, HostWaits, RecordEnded, RecordStarted, Remark
 from headtail.events.values import Lane
 
@@ -10,6 +11,7 @@ class Record:
         self.starts: list[RecordStarted] = []
         self.ends: list[RecordEnded] = []
         self.remarks: list[str] = []
+        self.reports: list[Report] = []
         self.host_waits: dict[
             Lane, HostWaits
         ] = {}  # the latest on each stream; over once its op has finished
@@ -26,6 +28,10 @@ class Record:
     def on_remark(self, remark: Remark) -> None:
         self.remarks.append(remark.text)
 
+    @handles(*Report.__subclasses__())
+    def on_report(self, report: Report) -> None:
+        self.reports.append(report)
+
     @handles(HostWaits)
     def on_host_wait(self, wait: HostWaits) -> None:
         self.host_waits[wait.on] = wait
@@ -40,7 +46,8 @@ class Record:
 
     @property
     def host(self) -> str:
-        return next((start.host for start in self.starts if start.host), "")
+        named = (report.host for report in self.reports if isinstance(report, HostNamed))
+        return next((start.host for start in self.starts if start.host), next(named, ""))
 
     @property
     def model(self) -> str:

@@ -74,6 +74,12 @@ class Run:
             raise InputError("this run's messages were not kept", "Run it with a log")
         return batches_until(self.recording.batches(), self.until_ns)
 
+    def _repr_html_(self) -> str:
+        """The report page, in a Jupyter notebook."""
+        from headtail.replay.page import notebook_html
+
+        return notebook_html(self)
+
     def __repr__(self) -> str:
         return f"<Run of {self.runtime.count:,} messages: {self.diagnosis.headline}>"
 

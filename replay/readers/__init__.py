@@ -12,5 +12,6 @@ The first format listed in `FORMATS` that claims a file gets it.
 
 FORMATS = (
     "log",
+    "dumps",
     "traces",
 )

@@ -1,0 +1,59 @@
+"""What to look at next, or what to collect so that next time the evidence decides."""
+
+from collections.abc import Iterator
+
+from headtail.events.evidence import Joined
+from headtail.events.messages import Ending, Source
+from headtail.events.units import name_ranks
+from headtail.replay.diagnosis.facts import Facts
+from headtail.replay.diagnosis.finding import Finding
+from headtail.replay.diagnosis.result import Cause, Verdict
+
+_BY_CAUSE = {
+    Cause.NOT_LAUNCHED: "Find what the host of {who} was doing: read its own output, or run `py-spy dump` on it. "
+    "A data loader, a checkpoint, or a branch that skips the call is usual",
+    Cause.STUCK: "Look at the device of {who}: a kernel that never ends, or a hardware fault in `dmesg`",
+    Cause.NO_RECORD: "Read the output and `dmesg` of {who}: a process that is killed, frozen or exiting leaves "
+    "no record",
+    Cause.MISMATCH: "Compare the code path and the shapes of {who} with the others' at that call",
+    Cause.DEADLOCK: "Make {who} launch these ops in the same order",
+    Cause.LINK: "Check the network ports, cables and firewall of {who}",
+}
+
+
+def advice(facts: Facts, finding: Finding) -> Iterator[str]:
+    if finding.verdict is Verdict.HEALTHY or facts.sources <= {Source.SIMULATION, Source.TRACE}:
+        return
+    if finding.culprits and finding.cause:
+        crashed = finding.cause is Cause.NOT_LAUNCHED and all(
+            facts.ranks[r].crashed for r in finding.culprits
+        )
+        text = (
+            "Fix the error of {who}; the timeouts only follow from it"
+            if crashed
+            else _BY_CAUSE[finding.cause]
+        )
+        yield text.format(who=name_ranks(finding.culprits))
+    elif finding.verdict is Verdict.MISMATCH:
+        yield "Compare the arguments of that call on each side: the record cannot say which is the intended one"
+    else:
+        yield from _to_collect(facts)
+
+
+def _to_collect(facts: Facts) -> Iterator[str]:
+    cut = [rank for rank in facts.recorded if facts.ranks[rank].ended(Ending.CUT)]
+    if lacking := [*facts.silent, *cut]:
+        yield f"Collect the whole output and dumps of {name_ranks(lacking)}"
+    if any(facts.ranks[rank].obscured for rank in facts.recorded if rank not in cut):
+        yield "Raise TORCH_FR_BUFFER_SIZE: the oldest unfinished ops have left the ring"
+    if facts.sources == {Source.TEXT}:
+        if any(joined.size and joined.group.name[:1].isalpha() for joined in facts.said(Joined)):
+            yield "Keep ~/ascend/log of every machine, and set HCCL_ENTRY_LOG_ENABLE=1"
+        else:
+            yield "Set TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, so that every rank leaves a dump"
+    elif Source.DUMP in facts.sources and not facts.runtime.groups:
+        yield "Set TORCH_FR_BUFFER_SIZE=2000"
+    elif Source.DUMP in facts.sources and not any(op.reached for op in facts.ops):
+        yield "Set TORCH_NCCL_ENABLE_TIMING=1, which shows whose device never started the op"
+    if facts.ops and not lacking and Source.LIVE not in facts.sources:
+        yield "If all ranks are in the same op, suspect the network: rerun with NCCL_DEBUG=INFO"

@@ -1,0 +1,264 @@
+"""What the actors know, arranged for judging: each rank's open ops and reports, and each group's members."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TypeVar
+
+import attrs
+
+from headtail.actors.device import Device
+from headtail.actors.group import Channel
+from headtail.actors.runtime import Runtime
+from headtail.actors.stream import Stream
+from headtail.events.evidence import (
+    DEFAULT_GROUP,
+    TEXT_STREAM,
+    ErrorPrinted,
+    Joined,
+    OpsLost,
+    OpTimedOut,
+    ProgressReported,
+    Report,
+)
+from headtail.events.messages import Ending, RecordEnded, Source
+from headtail.events.tables import LazyTable
+from headtail.events.values import GroupId, Lane, Work
+
+R = TypeVar("R", bound=Report)
+
+_LATE_SHARE = (
+    0.75  # of a timeout; a rank that times out so long after the first came only when the rest gave up
+)
+_NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
+
+
+@attrs.define(eq=False)
+class OpenOp:
+    lane: Lane
+    work: Work
+    group: GroupId | None
+    seq: int | None
+    reached: bool = False
+    batch: int | None = None  # ops of one batch run side by side
+    timeout: OpTimedOut | None = None
+    ahead: "list[OpenOp]" = attrs.field(
+        factory=list, repr=False
+    )  # open ops of its own rank that hold it back
+
+    @property
+    def rank(self) -> int:
+        return self.lane.rank
+
+    @property
+    def needs_all(self) -> bool:
+        """Whether no member can finish it before every member has started it."""
+        return self.work.call in _NEEDS_ALL
+
+
+@attrs.define(eq=False)
+class RankFacts:
+    rank: int
+    sources: set[Source] = attrs.Factory(set)  # empty for a rank that left nothing
+    ends: list[RecordEnded] = attrs.Factory(list)
+    broke_off: bool = False
+    host: str = ""
+    reports: list[Report] = attrs.Factory(list)
+    open_spans: list[str] = attrs.Factory(list)
+    last_source_line: str = ""
+    ops: list[OpenOp] = attrs.Factory(list)
+    awaited: list[OpenOp] = attrs.Factory(list)  # by its host
+    launched: dict[tuple[GroupId, Channel], int] = attrs.Factory(dict)  # the highest seq
+    finished: dict[GroupId, int] = attrs.Factory(dict)  # the highest seq, where only text tells
+
+    def said(self, kind: type[R]) -> list[R]:
+        return [report for report in self.reports if isinstance(report, kind)]
+
+    def ended(self, how: Ending) -> bool:
+        return any(end.how is how for end in self.ends)
+
+    @property
+    def has_ops_record(self) -> bool:
+        """Whether every op that it launched lately is in its record."""
+        return bool(self.sources - {Source.TEXT}) and not self.ended(Ending.CUT)
+
+    @property
+    def obscured(self) -> bool:
+        return bool(self.reports and self.said(OpsLost))
+
+    @property
+    def crashed(self) -> bool:
+        """By itself, and not from waiting."""
+        own = self.ended(Ending.CRASHED) or any(error.own for error in self.said(ErrorPrinted))
+        return own and not any(op.timeout for op in self.ops)
+
+
+class Facts:
+    def __init__(self, runtime: Runtime, midway: bool) -> None:
+        self.runtime = runtime
+        self.ranks = LazyTable[int, RankFacts](RankFacts)
+        for device in runtime.devices.values():
+            self._add_device(device)
+        self.recorded = sorted(rank for rank, facts in self.ranks.items() if facts.sources)
+        self.sources = {source for facts in self.ranks.values() for source in facts.sources}
+        self.incomplete = midway or any(facts.broke_off for facts in self.ranks.values())
+        self._named: defaultdict[str, list[GroupId]] = defaultdict(list)
+        self._known_members: defaultdict[GroupId, set[int]] = defaultdict(set)
+        self._add_groups()
+        self._add_ops()
+        self.ops = [op for facts in self.ranks.values() for op in facts.ops]
+        self.timed_out = [op for op in self.ops if op.timeout]
+        simulated = self.sources == {Source.SIMULATION}
+        # A simulation that ran out of things to do: whatever is open stays open for ever.
+        self.at_rest = simulated and not self.incomplete and not self.timed_out
+        self._members = LazyTable(self._find_members)
+
+    @functools.cached_property
+    def size(self) -> int:
+        worlds = (
+            start.world or 0 for device in self.runtime.devices.values() for start in device.record.starts
+        )
+        highest = (max(group.members) + 1 for group in self.runtime.groups if group.members)
+        return max([*worlds, *highest, *(rank + 1 for rank in self.ranks)], default=0)
+
+    @functools.cached_property
+    def silent(self) -> list[int]:
+        recorded = set(self.recorded)
+        return [rank for rank in range(self.size) if rank not in recorded]
+
+    def members(self, group: GroupId) -> tuple[int, ...]:
+        """Those that are known."""
+        return self._members[group]
+
+    def lists_members(self, group: GroupId) -> bool:
+        return bool(group.members) or group.name == DEFAULT_GROUP
+
+    def said(self, kind: type[R]) -> Iterator[R]:
+        return (report for facts in list(self.ranks.values()) if facts.reports for report in facts.said(kind))
+
+    def same_group(self, group: GroupId, rank: int) -> GroupId:
+        """Text names a group without its members; a dump of the same job may know them."""
+        listed = () if group.members else self._named[group.name]
+        return next((other for other in listed if rank in other.members), group)
+
+    def _find_members(self, group: GroupId) -> tuple[int, ...]:
+        if self.lists_members(group):
+            return group.members or tuple(range(self.size))
+        return tuple(sorted(self._known_members[group]))
+
+    def _add_device(self, device: Device) -> None:
+        facts, record = self.ranks[device.rank], device.record
+        facts.sources.update(start.source for start in record.starts)
+        facts.ends += record.ends
+        facts.broke_off |= not record.ended
+        facts.host = facts.host or record.host
+        facts.reports += record.reports
+        facts.open_spans += [began.label.name for began in device.spans.open.values()]
+
+    def _add_groups(self) -> None:
+        for group in self.runtime.groups:
+            if group.members:
+                self._named[group.name].append(group)
+        with_transfers = {group for group, actor in self.runtime.groups.items() if actor.has_transfers}
+        for group, actor in self.runtime.groups.items():
+            for channel, latest in actor.latest.items():
+                for rank, seq in latest.items():
+                    self._raise_launched(rank, self.same_group(group, rank), channel, seq)
+        for joined in self.said(Joined):
+            self._known_members[self.same_group(joined.group, joined.lane.rank)].add(joined.lane.rank)
+        for progress in self.said(ProgressReported):
+            rank = progress.lane.rank
+            group = self.same_group(progress.group, rank)
+            # Its counters mix collectives with transfers, and then do not compare across ranks.
+            if group not in with_transfers and not self.ranks[rank].has_ops_record:
+                self._raise_launched(rank, group, None, progress.launched)
+                self.ranks[rank].finished[group] = max(
+                    progress.finished, self.ranks[rank].finished.get(group, 0)
+                )
+
+    def _raise_launched(self, rank: int, group: GroupId, channel: Channel, seq: int) -> None:
+        launched = self.ranks[rank].launched
+        launched[group, channel] = max(seq, launched.get((group, channel), 0))
+        if not group.members:
+            self._known_members[group].add(rank)
+
+    def _add_ops(self) -> None:
+        by_place: dict[tuple[Lane, int], OpenOp] = {}
+        streams = sorted(self.runtime.streams.values(), key=lambda stream: stream.lane.name == TEXT_STREAM)
+        first_timeout_ns = min((t.at_ns for s in streams for t in s.timed_out.values() if t.at_ns), default=0)
+        for stream in streams:
+            ops = {
+                n: self._open_op(stream, n) for n in sorted(stream.unfinished.keys() | stream.running.keys())
+            }
+            if stream.lane.name == TEXT_STREAM:
+                self._add_reported(stream.lane.rank, list(ops.values()), first_timeout_ns)
+            else:
+                self._add_queue(stream, list(ops.values()))
+                by_place.update(((stream.lane, number), op) for number, op in ops.items())
+        for stream in streams:
+            for wait in (wait for waits in stream.waits.values() for wait in waits):
+                if (op := by_place.get((wait.lane, wait.op))) and (
+                    other := by_place.get((wait.on, wait.on_op))
+                ):
+                    op.ahead.append(other)
+        for device in self.runtime.devices.values():
+            places = ((wait.on, wait.on_op) for wait in device.record.host_waits.values())
+            self.ranks[device.rank].awaited += [by_place[place] for place in places if place in by_place]
+
+    def _open_op(self, stream: Stream, number: int) -> OpenOp:
+        launch = stream.unfinished.get(number)
+        work = (launch or stream.running[number]).work
+        return OpenOp(
+            stream.lane,
+            work,
+            work.group and self.same_group(work.group, stream.lane.rank),
+            seq=launch.seq if launch else None,
+            reached=number in stream.running,
+            batch=launch.call if launch else None,
+            timeout=stream.timed_out.get(number),
+        )
+
+    def _add_queue(self, stream: Stream, ops: list[OpenOp]) -> None:
+        facts = self.ranks[stream.lane.rank]
+        before: list[OpenOp] = []
+        batch: list[OpenOp] = []
+        for op in ops:
+            if not batch or op.batch is None or op.batch != batch[0].batch:
+                before, batch = batch, []
+            batch.append(op)
+            if not op.reached:
+                op.ahead += before
+        facts.ops += ops
+        if done := stream.last_done:
+            facts.last_source_line = done.work.source
+            op = OpenOp(done.lane, done.work, done.work.group, done.seq)
+            if done.doubtful and not ops and self._someone_never_launched(op):
+                op.timeout = OpTimedOut(None, done.lane, done.op, done.work)
+                facts.ops.append(op)
+
+    def _someone_never_launched(self, op: OpenOp) -> bool:
+        if op.group is None or op.seq is None or not op.needs_all:
+            return False
+        others = (self.ranks[rank] for rank in self._find_members(op.group))
+        return any(other.launched.get((op.group, None)) == op.seq - 1 for other in others)
+
+    def _add_reported(self, rank: int, ops: list[OpenOp], first_timeout_ns: int) -> None:
+        facts = self.ranks[rank]
+        for op in ops:
+            timeout, group = op.timeout, op.group
+            if facts.has_ops_record:  # which knows the op better; the text adds that it timed out
+                if known := next((o for o in facts.ops if o.group is group), next(iter(facts.ops), None)):
+                    known.timeout = timeout
+                    known.work = attrs.evolve(known.work, source=known.work.source or op.work.source)
+            elif (
+                timeout
+                and timeout.at_ns
+                and timeout.after_ns
+                and (timeout.at_ns - first_timeout_ns > _LATE_SHARE * timeout.after_ns)
+            ):
+                if group:
+                    facts.launched[group, None] = (op.seq or 1) - 1
+            else:
+                facts.ops.append(op)
+                if group and op.seq:
+                    facts.finished[group] = op.seq - 1

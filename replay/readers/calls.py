@@ -1,0 +1,55 @@
+"""The many spellings of communication calls and types, and the user's own line in a stack."""
+
+import re
+from collections.abc import Iterable
+
+_CALLS = {
+    "allreduce": "all_reduce",
+    "allreducebarrier": "barrier",
+    "allgather": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "alltoallv": "all_to_all",
+    "alltoallvc": "all_to_all",
+    "isend": "send",
+    "irecv": "recv",
+    "receive": "recv",
+    "coalesced": "",  # says nothing of what was launched
+    "unknown": "",
+}
+_VARIANT = re.compile(r"^h(?:com|ccl)|(?<=.)(?:base|single|intotensor|tensor|oop|inner)?(?:coalesced)?$")
+_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "long": "int64",
+    "int": "int32",
+    "short": "int16",
+    "char": "int8",
+    "byte": "uint8",
+    "fp16": "float16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "bf16": "bfloat16",
+    "bfp16": "bfloat16",
+    "unknown_scalar": "",
+}
+_LIBRARY = re.compile(r"(^|[/\\])(torch|torch_npu|multiprocessing)[/\\]|^<|^\?\?|\.(cpp|cc|h|so)\b")
+_INSTALLED = re.compile(r"(site|dist)-packages|[/\\]lib[/\\]python")
+
+
+def call_of(name: str) -> str:
+    """`_ALLGATHER_BASE`, `all_gather_into_tensor` and `HcomAllGather` are all `all_gather`."""
+    word = _VARIANT.sub("", name.lower().replace("_", ""))
+    return _CALLS.get(word, word)
+
+
+def dtype_of(name: str) -> str:
+    return _DTYPES.get(name.lower(), name.lower())
+
+
+def users_line(frames: Iterable[tuple[str, str, object]]) -> str:
+    """The innermost of (function, file, line) that is outside PyTorch and, if any is, outside installed packages."""
+    outside = [frame for frame in frames if not _LIBRARY.search(frame[1])]
+    own = [frame for frame in outside if not _INSTALLED.search(frame[1])] or outside
+    return f"{own[0][1]}:{own[0][2]} in {own[0][0]}" if own else ""

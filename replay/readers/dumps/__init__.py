@@ -1,0 +1,73 @@
+"""PyTorch's flight-recorder dumps, as pickle or JSON: NCCL, gloo, XCCL and torch_npu."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from headtail.events.errors import InputError
+from headtail.events.messages import Message
+from headtail.events.units import MAX_RANKS
+from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
+
+TITLE = "flight-recorder dumps"
+
+_DEFAULT_NAME = re.compile(r"(ccl|fr|comm_lib)_trace_rank_.*\d$")
+_RANK = re.compile(r"(?:rank_(?P<host>.*[^\W\d].*)[_-])?(?P<rank>\d+)\D*$")
+
+
+def claims(file: InputFile) -> bool:
+    start = file.start
+    if _is_json(file):
+        is_trace = any(key in start for key in (b'"traceEvents"', b'"schemaVersion"', b'"distributedInfo"'))
+        has_entries = b'"collective_seq_id"' in start or (b'"pg_config"' in start and b'"version"' in start)
+        return has_entries and not is_trace
+    is_pickle = start[:1] == b"\x80" and start[1:2] in b"\x02\x03\x04\x05"
+    has_keys = any(key in start for key in (b"pg_config", b"profiling_name", b"pg_status"))
+    return (is_pickle and (has_keys or file.named)) or bool(_DEFAULT_NAME.search(file.name))
+
+
+def parts(files: list[InputFile], options: ReadOptions) -> list[Part]:
+    by_rank: dict[int, list[InputFile]] = {}
+    for file in files:
+        by_rank.setdefault(_rank_and_host(file)[0], []).append(file)
+    chosen = [_one_of(by_rank[rank], rank) for rank in sorted(by_rank)]
+    return [Part(partial(_read, file), max(1, file.size_bytes)) for file in chosen]
+
+
+def _is_json(file: InputFile) -> bool:
+    return file.start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
+
+
+def _rank_and_host(file: InputFile) -> tuple[int, str]:
+    """A dump holds neither."""
+    match = _RANK.search(file.name)
+    if not match or len(match["rank"]) > 9 or int(match["rank"]) >= MAX_RANKS:
+        remedy = "End its name with the rank, as in nccl_trace_rank_3"
+        raise InputError("a dump does not hold its rank, and this name does not give it", remedy, file.path)
+    return int(match["rank"]), match["host"] or ""
+
+
+def _one_of(files: list[InputFile], rank: int) -> InputFile:
+    """A pickle holds the stacks that JSON lacks."""
+    if len(files) > 1:
+        files = [file for file in files if not _is_json(file)] or files
+    if len(files) > 1 and len({_content(file) for file in files}) > 1:
+        cause = f"this and {files[1].path} are different dumps of rank {rank}"
+        raise InputError(cause, "Name the dumps of one run only", files[0].path)
+    return files[0]
+
+
+def _content(file: InputFile) -> bytes:
+    with file.mapped() as content:
+        return bytes(content)
+
+
+def _read(file: InputFile) -> Iterator[list[Message]]:
+    from headtail.replay.readers.dumps.decoding import decode
+    from headtail.replay.readers.dumps.translation import dump_messages
+
+    try:
+        yield dump_messages(decode(_content(file)), *_rank_and_host(file))
+    except InputError as error:
+        error.path = file.path
+        raise

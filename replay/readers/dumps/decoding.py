@@ -1,0 +1,120 @@
+"""A dump's bytes as typed entries, whatever its format version."""
+
+import io
+import pickle
+import pickletools
+import re
+from typing import Annotated, Any, NoReturn
+
+import msgspec
+
+from headtail.events.errors import InputError
+from headtail.events.units import MAX_RANKS
+
+Number = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
+Shape = Annotated[tuple[Number, ...], msgspec.Meta(max_length=64)]
+Ranks = tuple[Annotated[int, msgspec.Meta(ge=0, lt=MAX_RANKS)], ...]
+
+
+class Entry(msgspec.Struct, gc=False):
+    profiling_name: str = ""
+    record_id: Number | None = None
+    pg_id: Number = 0
+    process_group: tuple[str, str] | None = None
+    collective_seq_id: Number | None = None
+    seq_id: Number = 0  # before format 2, for collectives and transfers together
+    p2p_seq_id: Number = 0
+    is_p2p: bool = False
+    input_sizes: tuple[Shape, ...] = ()
+    output_sizes: tuple[Shape, ...] = ()
+    input_dtypes: tuple[str, ...] = ()
+    output_dtypes: tuple[str, ...] = ()
+    state: str = "scheduled"
+    retired: bool = False
+    time_created_ns: Number | None = None
+    time_created_us: Annotated[int, msgspec.Meta(ge=0, le=2**53)] | None = None
+    time_discovered_started_ns: Number | None = None
+    time_discovered_completed_ns: Number | None = None
+    frames: Any = None  # few are ever looked at
+
+
+class GroupConfig(msgspec.Struct):
+    desc: str = ""
+    ranks: str | Ranks = ()
+
+
+class GroupStatus(msgspec.Struct):
+    last_enqueued_collective: Number = -1
+    last_completed_collective: Number = -1
+
+
+class Dump(msgspec.Struct):
+    version: str = "0"
+    entries: list[Entry] = []
+    pg_config: dict[Any, GroupConfig | Ranks] = {}
+    pg_status: dict[Any, GroupStatus] = {}
+    cut: bool = False  # then it has no entries
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        cause = f"the pickle names {module[:60]}.{name[:60]}, which no flight recorder writes; nothing in it was run"
+        raise InputError(cause, "Do not open it with other tools either")
+
+
+_DAMAGED = "Copy it again from the rank's machine, or leave it out"
+
+
+def decode(content: bytes) -> Dump:
+    text = content.removeprefix(b"\xef\xbb\xbf").lstrip()
+    try:
+        top = _from_json(text) if text[:1] in (b"{", b"[") else _from_pickle(content)
+        if isinstance(top, dict) and not top.keys() & {"entries", "pg_config", "pg_status", "cut"}:
+            raise InputError(
+                "this is no flight-recorder dump: it has no entries and no groups", "Leave it out"
+            )
+        return msgspec.convert({"entries": top} if isinstance(top, list) else top, Dump, strict=False)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise InputError(f"this is no flight-recorder dump: {error}", _DAMAGED) from error
+
+
+def members_of(config: GroupConfig | tuple[int, ...]) -> tuple[int, ...]:
+    ranks = config.ranks if isinstance(config, GroupConfig) else config
+    try:
+        return msgspec.json.decode(ranks or "[]", type=Ranks) if isinstance(ranks, str) else ranks
+    except msgspec.DecodeError as error:
+        raise InputError(f"a group's ranks cannot be read: {error}", _DAMAGED, place="pg_config") from error
+
+
+def version_of(dump: Dump) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,9}", dump.version))
+
+
+def _from_json(text: bytes) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        if "truncated" in str(error):
+            return {"cut": True}
+        raise InputError(f"the dump is damaged: {error}", _DAMAGED) from error
+
+
+def _from_pickle(content: bytes) -> object:
+    try:
+        return _DataOnly(io.BytesIO(content)).load()
+    except InputError:
+        raise
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        if isinstance(error, EOFError) or "truncated" in str(error):
+            return _before_entries(content) | {"cut": True}
+        raise InputError(f"the dump is damaged: {error or type(error).__name__}", _DAMAGED) from error
+
+
+def _before_entries(content: bytes) -> dict[str, object]:
+    """The groups and their counters are written first, so a cut-off file often still has them."""
+    try:
+        position = next(at for _, argument, at in pickletools.genops(content) if argument == "entries")
+        top = _DataOnly(io.BytesIO(content[:position] + pickle.SETITEMS + pickle.STOP)).load()
+    except (StopIteration, ValueError, EOFError, TypeError, pickle.UnpicklingError):
+        return {}
+    return top if isinstance(top, dict) else {}

@@ -1,0 +1,143 @@
+"""One rank's dump as messages. A dump gives order and launch times, but no stream and no device time."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from headtail.actors.agreement import is_transfer
+from headtail.events.evidence import OpDone, OpsLost, ProgressReported
+from headtail.events.messages import (
+    Ending,
+    Message,
+    OpHead,
+    OpLaunched,
+    RecordEnded,
+    RecordStarted,
+    Remark,
+    Source,
+)
+from headtail.events.values import Clock, GroupId, Lane, Work
+from headtail.replay.readers.dumps.decoding import Dump, Entry
+from headtail.replay.readers.dumps.works import Works
+
+_CUT = "its dump is cut off, and its entries are lost"
+
+
+def dump_messages(dump: Dump, rank: int, host: str) -> list[Message]:
+    lane = Lane(rank, 0, "comm", Clock.POLLED)
+    works = Works(dump, rank)
+    batches = merge_batches(dump.entries)
+    entries = [entry for entry, _ in batches]
+    launches_ns = [entry.time_created_ns or (entry.time_created_us or 0) * 1000 or None for entry in entries]
+    times_ns = [
+        *filter(None, launches_ns),
+        *filter(None, (e.time_discovered_started_ns for e in entries[-1:])),
+    ]
+    messages: list[Message] = [
+        RecordStarted(min(times_ns, default=None), lane, Source.DUMP, host, world=works.world)
+    ]
+    described = [works.work_of(entry) for entry in entries]
+    seqs = _numbers(entries, described, whole=_is_whole(dump.entries))
+    last = len(entries) - 1
+    for op, ((entry, batch), work, seq, at_ns) in enumerate(
+        zip(batches, described, seqs, launches_ns, strict=True)
+    ):
+        if op < last and has_finished(entry):
+            messages.append(OpDone(at_ns, lane, op, work, seq))
+            continue
+        work = works.with_source(work, entry)
+        if has_finished(entry):  # gloo also retires a call that timed out, after which a job launches no more
+            messages.append(OpDone(at_ns, lane, op, work, seq, doubtful=entry.state != "completed"))
+            continue
+        messages.append(OpLaunched(at_ns, lane, op, work, seq, batch))
+        if entry.state == "started":
+            messages.append(OpHead(entry.time_discovered_started_ns or None, lane, op, work))
+    messages += _of_lost_entries(dump, entries, works, lane)
+    messages.append(
+        RecordEnded(max(times_ns, default=None), lane, Ending.CUT if dump.cut else Ending.SNAPSHOT)
+    )
+    return messages
+
+
+def has_finished(entry: Entry) -> bool:
+    """Some backends never change `state`, and only retire an entry. NCCL also retires one that timed out."""
+    return entry.state == "completed" or (
+        entry.retired and entry.profiling_name.startswith(("gloo:", "nccl2:"))
+    )
+
+
+def merge_batches(entries: list[Entry]) -> list[tuple[Entry, int | None]]:
+    """Each op with the number of its batch. A batch's members never change state; the marker after them does."""
+    merged: list[tuple[Entry, int | None]] = []
+    for index, entry in enumerate(entries):
+        if not entry.profiling_name.endswith("coalesced"):
+            merged.append((entry, None))
+            continue
+        first = len(merged)
+        while first and merged[first - 1][1] is None and _is_member(merged[first - 1][0], entry):
+            first -= 1
+        members = [member for member, _ in merged[first:]]
+        if members and all(member.is_p2p for member in members):
+            for member in members:
+                member.state, member.retired = entry.state, entry.retired
+                member.time_discovered_started_ns = entry.time_discovered_started_ns
+            merged[first:] = [(member, index) for member in members]
+        elif members or not entry.profiling_name.endswith(":coalesced") or _takes_a_number(entry, merged):
+            merged[first:] = [(entry, None)]
+    return merged
+
+
+def _is_member(entry: Entry, marker: Entry) -> bool:
+    same = (entry.pg_id, entry.collective_seq_id, entry.seq_id) == (
+        marker.pg_id,
+        marker.collective_seq_id,
+        marker.seq_id,
+    )
+    return same and entry.state == "scheduled" and (not entry.is_p2p or entry.p2p_seq_id == marker.p2p_seq_id)
+
+
+def _takes_a_number(marker: Entry, earlier: list[tuple[Entry, int | None]]) -> bool:
+    """Whether a marker without members is a collective, and not a batch that is empty or has left the ring."""
+    before = next((entry for entry, _ in reversed(earlier) if entry.pg_id == marker.pg_id), None)
+    return before is not None and before.collective_seq_id != marker.collective_seq_id
+
+
+def _is_whole(entries: list[Entry]) -> bool:
+    """Whether the ring holds every op since the process started."""
+    return bool(entries) and entries[0].record_id == 0 and entries[-1].record_id == len(entries) - 1
+
+
+def _numbers(entries: list[Entry], works: list[Work], whole: bool) -> list[int | None]:
+    """Numbers that mean the same on every rank; None where there is none."""
+    own = [entry.seq_id if entry.collective_seq_id is None else entry.collective_seq_id for entry in entries]
+    if not any(map(is_transfer, set(works))):
+        return [*own]
+    seqs: list[int | None] = []
+    transfers: Counter[tuple[GroupId | None, str, int | None]] = Counter()
+    latest: dict[GroupId | None, int] = {}
+    drift: Counter[GroupId | None] = Counter()  # in older formats, transfers use up collectives' numbers
+    for work, seq in zip(works, own, strict=True):
+        if is_transfer(work):
+            transfers[work.group, work.call, work.peer] += 1
+            seqs.append(transfers[work.group, work.call, work.peer] if whole else None)
+            drift[work.group] += seq - latest.get(work.group, 0 if whole else seq)
+        else:
+            seqs.append(seq - drift[work.group])
+        latest[work.group] = seq
+    return [None if drift[work.group] and not whole else seq for work, seq in zip(works, seqs, strict=True)]
+
+
+def _of_lost_entries(dump: Dump, entries: list[Entry], works: Works, lane: Lane) -> Iterator[Message]:
+    behind = {
+        str(key): status.last_enqueued_collective - max(0, status.last_completed_collective)
+        for key, status in dump.pg_status.items()
+    }
+    if dump.cut:
+        yield Remark(None, lane, _CUT)
+        if (status := dump.pg_status.get("0")) and (group := works.default_group()):
+            launched, finished = status.last_enqueued_collective, status.last_completed_collective
+            yield ProgressReported(None, lane, group, max(0, launched), max(0, finished))
+    elif not entries or _is_whole(dump.entries) or has_finished(entries[0]):
+        return
+    in_ring = Counter(str(entry.pg_id) for entry in entries if not has_finished(entry))
+    if not behind or any(count > in_ring[key] for key, count in behind.items()):
+        yield OpsLost(None, lane)

@@ -1,0 +1,101 @@
+"""What a dump's entry says of its op: the group, the call and its arguments."""
+
+import re
+from collections import Counter
+
+import attrs
+
+from headtail.events.evidence import DEFAULT_GROUP
+from headtail.events.values import GroupId, Work, WorkKind
+from headtail.replay.readers.calls import call_of, dtype_of, users_line
+from headtail.replay.readers.dumps.decoding import Dump, Entry, GroupConfig, members_of, version_of
+
+_TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d{1,9})")
+
+
+class Works:
+    """Translates the entries of one rank's dump."""
+
+    def __init__(self, dump: Dump, rank: int) -> None:
+        self._rank = rank
+        self._all_to_all_has_sizes = version_of(dump) >= (2, 4)
+        self._groups: dict[object, GroupId] = {}
+        self._works: dict[object, Work] = {}
+        self.world: int | None = None
+        same_members: Counter[tuple[int, ...]] = Counter()
+        for key, config in dump.pg_config.items():
+            members = members_of(config)
+            self.world = max(self.world or 0, max(members, default=-1) + 1) or None
+            if isinstance(config, GroupConfig):
+                self._groups[key] = GroupId(str(key), members, _label(config.desc))
+            else:  # format 1 has only this process's own number for the group
+                self._groups[key] = GroupId(str(same_members[members] + (key != 0)), members)
+                same_members[members] += key != 0
+
+    def work_of(self, entry: Entry) -> Work:
+        """Without its source line, which is costly to find and is wanted for few entries."""
+        name = entry.profiling_name or _innermost_function(entry)
+        key = (
+            name,
+            entry.process_group or entry.pg_id,
+            entry.input_sizes,
+            entry.output_sizes,
+            entry.input_dtypes,
+        )
+        work = self._works.get(key)
+        if work is None:
+            work = self._works[key] = self._translate(entry, name)
+        return work
+
+    def with_source(self, work: Work, entry: Entry) -> Work:
+        frames = (frame for frame in _frames(entry) if isinstance(frame, dict))
+        line = users_line((str(f.get("name")), str(f.get("filename")), f.get("line")) for f in frames)
+        return attrs.evolve(work, source=line) if line else work
+
+    def group_of(self, entry: Entry) -> GroupId:
+        if entry.process_group:
+            name, description = entry.process_group
+            return self._groups.get(name) or GroupId(name, (), _label(description))
+        # Another rank's group of the same number may be another group, except for the first.
+        alone = GroupId(f"group {entry.pg_id} of rank {self._rank}" if entry.pg_id else DEFAULT_GROUP)
+        return self._groups.get(entry.pg_id) or alone
+
+    def default_group(self) -> GroupId | None:
+        return self._groups.get(DEFAULT_GROUP)
+
+    def _translate(self, entry: Entry, name: str) -> Work:
+        group, peer = self.group_of(entry), None
+        backend, _, op = name.rpartition(":")
+        if transfer := _TRANSFER.fullmatch(op):
+            op, position = transfer[1], int(transfer[2])
+            if position < len(group.members):
+                peer = group.members[position]
+            elif not group.members and group.name == DEFAULT_GROUP:
+                peer = position
+        call = call_of(op)
+        if entry.is_p2p and call not in ("send", "recv"):
+            call = "send"  # any transfer without a peer is kept apart from the collectives
+        inputs, outputs = entry.input_sizes, entry.output_sizes
+        if call == "scatter" and backend != "gloo":  # what each member gets is recorded as its input
+            inputs, outputs = (), inputs if len(inputs) == 1 and backend else ()
+        elif not call or (call == "all_to_all" and not self._all_to_all_has_sizes):
+            inputs = outputs = ()
+        dtype = (
+            next(filter(None, map(dtype_of, (*entry.input_dtypes, *entry.output_dtypes))), "") if call else ""
+        )
+        return Work(call or op or "collective", WorkKind.COMM, group, call, peer, inputs, outputs, dtype)
+
+
+def _label(description: str) -> str:
+    return "" if description in ("undefined", "default_pg") else description
+
+
+def _frames(entry: Entry) -> list[object]:
+    return entry.frames if isinstance(entry.frames, list) else []
+
+
+def _innermost_function(entry: Entry) -> str:
+    """torch_npu names no op; the Python function that launched it does."""
+    frame = next(iter(_frames(entry)), None)
+    is_call = isinstance(frame, dict) and "distributed_c10d" in str(frame.get("filename"))
+    return str(frame.get("name")) if isinstance(frame, dict) and is_call else ""
