@@ -10,7 +10,7 @@ from headtail.events.units import MAX_TIME_NS, count_of
 from headtail.events.values import WorkKind
 from headtail.replay.diagnosis.result import Verdict
 from headtail.replay.prediction.bottleneck import bottleneck_of, compare_paths, critical_path
-from headtail.replay.prediction.plan import Plan
+from headtail.replay.prediction.plan import Plan, Task
 from headtail.replay.prediction.planner import plan_of
 from headtail.replay.prediction.playback import Playback
 from headtail.replay.prediction.ranking import rank_items
@@ -83,9 +83,7 @@ def _doubts(plan: Plan, replay: Playback, changes: list[Change]) -> list[str]:
         for change in changes
         if not change.ops and not change.spans_ns
     ]
-    if alone := sum(
-        task.op.work.kind is WorkKind.COMM and task.meeting is None for task in plan.tasks.values()
-    ):
+    if alone := sum(map(_lacks_peers, plan.tasks.values())):
         doubts.append(
             f"the peers of {count_of(alone, 'communication op')} are not in the recording, "
             "so waiting for them counts as transfer"
@@ -97,3 +95,12 @@ def _doubts(plan: Plan, replay: Playback, changes: list[Change]) -> list[str]:
             f"{count_of(replay.forced, 'wait')} formed a cycle, which no real run can, and had to be dropped"
         )
     return doubts
+
+
+def _lacks_peers(task: Task) -> bool:
+    work = task.op.work
+    return (
+        work.kind is WorkKind.COMM
+        and task.meeting is None
+        and not (work.group and len(work.group.members) == 1)
+    )

@@ -3,7 +3,9 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from statistics import fmean, median_low
+from itertools import product
+from operator import attrgetter
+from statistics import fmean
 
 from headtail.events.values import Lane, SpanKind
 from headtail.replay.prediction.plan import Plan, Program, Task, link_to
@@ -12,6 +14,7 @@ from headtail.replay.timeline import TimedSync
 Blocked = tuple[Program, int, list[Task]]  # a stretch, and the ops that it waits for
 
 _CALL_NS = 4_000  # what a call costs when it need not wait
+_DRIFT_NS = 50_000
 _LEAST_QUEUE = 256  # no driver holds fewer ops than this
 _NEARLY_FULL = 8
 _SILENT_NS = 500_000  # an operator that does nothing for this long may be waiting
@@ -19,22 +22,21 @@ _WAKING_NS = 300_000
 
 
 def add_waits(plan: Plan, blocked: Iterable[Blocked]) -> None:
+    """What comes after the last op's tail is the host's own work, and stays."""
     awaited = defaultdict[tuple[Program, int], list[Task]](list)
     for program, moment, tasks in blocked:
         awaited[program, moment] += tasks
     for (program, moment), tasks in awaited.items():
-        wait, stretch_ns, frame = (
+        wait, stretch_ns, at_ns = (
             plan.wait_at(program, moment),
             program.own_ns[moment],
-            program.thread.inside[moment],
+            program.time_ns(moment),
         )
-        left_ns = program.time_ns(moment) - max(task.tail_ns for task in tasks)
-        wait.rest_ns = max(0, min(stretch_ns, left_ns))
-        in_call = frame is not None and frame.label.kind is SpanKind.API and frame.ended == moment
-        least_ns = _CALL_NS if in_call and wait.rest_ns else 0
+        wait.rest_ns = max(0, min(stretch_ns, at_ns - max(task.tail_ns for task in tasks)))
+        least_ns = _CALL_NS if program.rank in plan.traced else 0
         program.own_ns[moment] = min(stretch_ns, max(wait.rest_ns, least_ns))
         for task in tasks:
-            task.from_tail.append(link_to(wait, min(0, program.time_ns(moment) - task.tail_ns)))
+            task.from_tail.append(link_to(wait, min(0, at_ns - task.tail_ns)))
 
 
 def in_syncs(plan: Plan, syncs: list[TimedSync], programs: Mapping[Lane, Program]) -> Iterator[Blocked]:
@@ -46,42 +48,47 @@ def in_syncs(plan: Plan, syncs: list[TimedSync], programs: Mapping[Lane, Program
         if sync.call is None:
             if (moment := bisect_right(thread.orders, sync.order)) < len(thread.orders):
                 yield program, moment, [task]
-        elif (call := thread.frame_at(sync.call.order)) and call.ended is not None:
+        elif (call := thread.frame_begun(thread.moment_of(sync.call.order))) and call.ended is not None:
             yield program, _stretch_with(program, task, call.began, call.ended), [task]
 
 
-def in_full_queue(tasks: list[Task], returns: Mapping[Task, int]) -> Iterator[Blocked]:
+def past_their_end(program: Program, streams: list[list[Task]]) -> Iterator[Blocked]:
+    """The device's clock drifts, so the op that a sync waited for may seem to end just after the call does."""
+    for label, calls in program.thread.frames.items():
+        if label.kind is not SpanKind.API or "Synchronize" not in label.name:
+            continue
+        for (began, ended), tasks in product([(c.began, c.ended) for c in calls if c.ended], streams):
+            ended_ns = program.time_ns(ended)
+            task = tasks[max(bisect_right(tasks, ended_ns, key=attrgetter("head_ns")) - 1, 0)]
+            was_queued = task.launch and task.launch[0].time_ns(task.launch[1]) < program.time_ns(began)
+            waited_ns = ended_ns - max(task.head_ns, program.time_ns(began))
+            if was_queued and 0 < task.tail_ns - ended_ns < min(_DRIFT_NS, waited_ns // 4):
+                yield program, _stretch_with(program, task, began, ended), [task]
+
+
+def in_full_queue(tasks: list[Task]) -> Iterator[Blocked]:
     """A host that is far ahead of a stream is held in each launch call until there is room for one more op."""
-    if len(tasks) < _LEAST_QUEUE:
-        return
     tails_ns = sorted(task.tail_ns for task in tasks)
-    calls = {
-        (*task.launch, returns[task]): place
-        for place, task in enumerate(tasks)
-        if task.launch and task in returns
-    }
-    depths = [
-        place - bisect_right(tails_ns, program.time_ns(began)) for (program, began, _), place in calls.items()
-    ]
-    if (room := max(depths, default=0)) < _LEAST_QUEUE:
+    places = {(*t.launch, t.returned): place for place, t in enumerate(tasks) if t.launch and t.returned}
+    depths = [place - bisect_right(tails_ns, p.time_ns(began)) for (p, began, _), place in places.items()]
+    room = max(depths, default=0)
+    if room < _LEAST_QUEUE:
         return
-    took_ns = [program.time_ns(ended) - program.time_ns(began) for program, began, ended in calls]
-    when_full_ns = [ns for ns, depth in zip(took_ns, depths, strict=True) if depth > room - _NEARLY_FULL]
-    if len(when_full_ns) < _NEARLY_FULL or fmean(when_full_ns) < 3 * max(
-        1, min(median_low(took_ns), 2 * _CALL_NS)
-    ):
-        return
-    for ((program, began, ended), place), depth in zip(calls.items(), depths, strict=True):
-        is_full = depth > room - _NEARLY_FULL
-        oldest = (
-            min(bisect_right(tails_ns, program.time_ns(ended)), place) - 1 if is_full else place - room - 1
-        )
-        if oldest >= 0 and tasks[oldest].tail_ns <= program.time_ns(ended):
+    is_full = [depth > room - _NEARLY_FULL for depth in depths]
+    took_ns: tuple[list[int], list[int]] = [], []
+    for (program, began, ended), full in zip(places, is_full, strict=True):
+        took_ns[full].append(program.time_ns(ended) - program.time_ns(began))
+    if len(took_ns[True]) < _NEARLY_FULL or fmean(took_ns[True]) < 2 * fmean(took_ns[False] or [_CALL_NS]):
+        return  # it was deep, but there is no sign that it was full
+    for ((program, began, ended), place), full in zip(places.items(), is_full, strict=True):
+        ended_ns = program.time_ns(ended)
+        oldest = (min(bisect_right(tails_ns, ended_ns), place) if full else place - room) - 1
+        if oldest >= 0 and tasks[oldest].tail_ns <= ended_ns:
             yield program, _stretch_with(program, tasks[oldest], began, ended), [tasks[oldest]]
 
 
 def in_operators(program: Program, streams: list[list[Task]]) -> Iterator[Blocked]:
-    """For a trace that holds no synchronising calls: an operator is silent until just after a stream runs dry."""
+    """For a trace without the runtime's calls: an operator is silent until just after a stream runs dry."""
     tails_ns = [[task.tail_ns for task in tasks] for tasks in streams]
     for moment, (own_ns, frame) in enumerate(zip(program.own_ns, program.thread.inside, strict=True)):
         if own_ns < _SILENT_NS or frame is None or frame.label.kind is not SpanKind.OPERATOR:
@@ -96,5 +103,4 @@ def in_operators(program: Program, streams: list[list[Task]]) -> Iterator[Blocke
 
 def _stretch_with(program: Program, task: Task, began: int, ended: int) -> int:
     """The stretch of a call in which the op ends, as the call may have others inside it."""
-    times_ns = program.thread.times_ns
-    return bisect_right(times_ns, task.tail_ns + program.skew_ns - 1, began + 1, ended)
+    return bisect_right(program.thread.times_ns, task.tail_ns + program.skew_ns - 1, began + 1, ended)

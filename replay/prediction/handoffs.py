@@ -8,13 +8,12 @@ from headtail.replay.prediction.plan import Errand, Plan, Program, link_to
 
 _ASLEEP_NS = 100_000  # a shorter stretch is taken for work
 _WAKING_NS = 200_000
+_PROGRAM_CODE = (SpanKind.USER, SpanKind.OPERATOR)
 
 
 def link_threads(plan: Plan, programs: list[Program], driving: Container[Program]) -> None:
     """`driving` are the threads that launch work or wait for it."""
-    leader = min(programs, key=lambda program: (not program.steps, *_seniority(program, driving)))
-    if len(programs) == 1:
-        return
+    leader = min(programs, key=_seniority)
     helpers = [program for program in programs if program is not leader]
     autograd = [p for p in helpers if any("autograd::" in label.name for label in p.thread.frames)]
     _link_queue(plan, programs)
@@ -23,10 +22,8 @@ def link_threads(plan: Plan, programs: list[Program], driving: Container[Program
         others = [other for other in programs if other is not program and other.thread.frames]
         for moment in _silences(program):
             for other in others:
-                if (
-                    _join(plan, program, moment, other, program is leader and other in autograd)
-                    and other not in played
-                ):
+                sure = program is leader and other in autograd
+                if _join(plan, program, moment, other, sure) and other not in played:
                     played.append(other)
             if program is not leader and not program.thread.is_working(moment):
                 sure = program in autograd or program not in driving
@@ -36,23 +33,25 @@ def link_threads(plan: Plan, programs: list[Program], driving: Container[Program
             program.follows = leader
 
 
-def _seniority(program: Program, driving: Container[Program]) -> tuple[bool, bool, int]:
-    """The main thread is the first to run the framework's or the user's code."""
+def _seniority(program: Program) -> tuple[bool, bool, bool, int]:
+    """The main thread marks the steps, or else is the first to run the framework's or the user's code."""
     firsts = [
         frames[0].began for label, frames in program.thread.frames.items() if label.kind in _PROGRAM_CODE
     ]
-    return not firsts, program not in driving and not firsts, program.thread.orders[min(firsts, default=0)]
-
-
-_PROGRAM_CODE = (SpanKind.USER, SpanKind.OPERATOR)
+    return (
+        not program.steps,
+        not firsts,
+        not program.thread.frames,
+        program.thread.orders[min(firsts, default=0)],
+    )
 
 
 def _silences(program: Program) -> Iterator[int]:
     """The long stretches that nothing else explains. A call into the device's runtime waits for no thread."""
-    inside, stops = program.thread.inside, program.stops
+    inside = program.thread.inside
     for moment in [k for k, own_ns in enumerate(program.own_ns) if own_ns >= _ASLEEP_NS]:
         frame = inside[moment]
-        if not (frame and frame.label.kind is SpanKind.API) and not (moment in stops and stops[moment].wait):
+        if not (frame and frame.label.kind is SpanKind.API) and not program.waits_in([moment]):
             yield moment
 
 
@@ -91,11 +90,11 @@ def _join(plan: Plan, program: Program, moment: int, other: Program, sure: bool)
 def _wake(plan: Plan, program: Program, moment: int, wakers: list[Program], sure: bool) -> None:
     """An idle helper is set going by the last thing that the program did. A thread with a life of its own is not."""
     found = [(other, last) for other in wakers if (last := _last_before(other, program, moment)) is not None]
-    if not found or (moment in program.stops and program.stops[moment].wait):
+    if not found or program.waits_in([moment]):
         return
     other, last = max(found, key=lambda pair: pair[0].thread.orders[pair[1]])
     if not sure:
-        job = program.thread.frame_at(program.thread.orders[moment])
+        job = program.thread.frame_begun(moment)
         if job is None or job.ended is None or _last_before(other, program, job.ended) not in (None, last):
             return
         if last + 1 < len(other.own_ns) and other.time_ns(last + 1) < program.time_ns(job.ended):

@@ -5,6 +5,7 @@ kept as recorded, so an unscaled plan gives the recording back. The other lags c
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import attrs
 
@@ -44,6 +45,7 @@ class Task(Node):
     from_head: tuple[Link, ...] = ()
     from_tail: list[Link] = attrs.Factory(list)
     launch: "tuple[Program, int] | None" = None  # the moment
+    returned: int | None = None  # the moment at which its launch call ended
 
 
 @attrs.define(weakref_slot=False, eq=False)
@@ -85,6 +87,13 @@ class Program:
         None  # a thread that nothing waits for is not played, but keeps pace with this
     )
 
+    @property
+    def rank(self) -> int:
+        return self.thread.lane.rank
+
+    def waits_in(self, stretches: Iterable[int]) -> bool:
+        return any(k in self.stops and self.stops[k].wait for k in stretches)
+
     def time_ns(self, moment: int) -> int:
         """As recorded, on the plan's clock."""
         return self.thread.times_ns[moment] - self.skew_ns
@@ -93,6 +102,7 @@ class Program:
 @attrs.define(eq=False)
 class Plan:
     start_ns: int
+    traced: frozenset[int]  # the ranks that a profiler recorded; of the others, every wait is stated
     skews_ns: dict[int, int]  # by rank
     programs: list[Program] = attrs.Factory(list)
     nodes: list[Task | Wait] = attrs.Factory(list)

@@ -2,8 +2,9 @@
 
 import itertools
 import operator
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from headtail.events.messages import RecordEnded
 from headtail.events.values import Lane, SpanKind
@@ -12,43 +13,50 @@ from headtail.replay.prediction import blocking
 from headtail.replay.prediction.collectives import add_meetings, find_skews
 from headtail.replay.prediction.devices import Place, link_streams
 from headtail.replay.prediction.handoffs import link_threads
+from headtail.replay.prediction.joins import Joins
 from headtail.replay.prediction.plan import Plan, Program, Task
 from headtail.replay.prediction.threads import Thread, ThreadReader
 from headtail.replay.run import Run
-from headtail.replay.timeline import build_timeline
+from headtail.replay.timeline import Timeline, build_timeline
 
 
 def plan_of(run: Run) -> Plan:
     reader = ThreadReader(run.runtime.step_rule)
     timeline = build_timeline(reader.passing(run.messages()), run.start_ns, run.end_ns)
+    _join_stray_calls(timeline, reader.stray_calls)
     dependencies = find_dependencies(timeline)
-    plan = Plan(run.start_ns, find_skews(dependencies.meetings, timeline.traced))
-    programs = {
-        lane: _add_program(plan, thread, run) for lane, thread in reader.threads.items() if thread.orders
-    }
+    plan = Plan(run.start_ns, timeline.traced, find_skews(dependencies.meetings, timeline.traced))
+    programs = {lane: _add_program(plan, thread, run) for lane, thread in reader.threads.items()}
     streams = [
         tasks
         for ops in timeline.streams.values()
         if (tasks := [plan.add_task(op, op.head_ns) for op in ops if op.head_ns is not None])
     ]
     add_meetings(plan, dependencies.meetings)
-    returns = _find_launches(plan, programs, reader.launchers)
+    _find_launches(plan, programs, reader.launchers)
 
     blocked = list(blocking.in_syncs(plan, dependencies.syncs, programs))
-    for program, moment, tasks in blocked:
-        for task in tasks:
-            if task.launch and task.launch[0] is program and moment <= returns.get(task, -1):
-                del returns[task]  # a copy that holds its caller
-    traced = [tasks for tasks in streams if tasks[0].op.lane.rank in timeline.traced]
-    blocked += [found for tasks in traced for found in blocking.in_full_queue(tasks, returns)]
-    blocking.add_waits(plan, blocked + _blocked_unseen(plan, traced))
+    after, joins = dict(dependencies.after), {}
+    for rank, of_rank, hosts in _traced_ranks(plan, streams):
+        joins[rank] = Joins(of_rank, hosts)
+        for op, earlier in joins[rank].after_graphs():
+            after[op] = (*after.get(op, ()), earlier)
+    blocked = [joins[rank].widen(sync) if (rank := sync[0].rank) in joins else sync for sync in blocked]
+    blocking.add_waits(plan, [*blocked, *_blocked_unseen(plan, streams)])
 
-    hosts = _link_hosts(plan)
-    link_streams(plan, streams, dependencies.after, returns, hosts)
+    link_streams(plan, streams, after, _link_hosts(plan))
     for program in plan.programs:
         program.stops = dict(sorted(program.stops.items()))
     _find_ends(plan, reader.ends, run.end_ns)
     return plan
+
+
+def _join_stray_calls(timeline: Timeline, calls: Mapping[int, tuple[Lane, int]]) -> None:
+    for op in itertools.chain.from_iterable(timeline.streams.values()) if calls else ():
+        if op.call is None and op.order in calls:
+            lane, order = calls[op.order]
+            spans = timeline.threads[lane]
+            op.call = spans[bisect_left(spans, order, key=operator.attrgetter("order"))]
 
 
 def _add_program(plan: Plan, thread: Thread, run: Run) -> Program:
@@ -63,36 +71,36 @@ def _add_program(plan: Plan, thread: Thread, run: Run) -> Program:
     return program
 
 
-def _find_launches(
-    plan: Plan, programs: Mapping[Lane, Program], launchers: Mapping[int, Thread]
-) -> dict[Task, int]:
-    """Returns the moment at which each op's launch call ended."""
-    returns = {}
+def _find_launches(plan: Plan, programs: Mapping[Lane, Program], launchers: Mapping[int, Thread]) -> None:
     for op, task in plan.tasks.items():
         if op.call:
             program = programs[op.call.lane]
             task.launch = program, program.thread.moment_of(op.call.order)
-            if (call := program.thread.frame_at(op.call.order)) and call.ended is not None:
-                returns[task] = call.ended
+            if call := program.thread.frame_begun(task.launch[1]):
+                task.returned = call.ended
         elif thread := launchers.get(op.order):
             task.launch = programs[thread.lane], thread.moment_of(op.order)
-    return returns
 
 
-def _blocked_unseen(plan: Plan, traced: list[list[Task]]) -> list[blocking.Blocked]:
-    """Some profiler levels leave out every call into the device's runtime."""
-    streams = defaultdict[int, list[list[Task]]](list)
-    for tasks in traced:
-        streams[tasks[0].op.lane.rank].append(tasks)
+def _traced_ranks(
+    plan: Plan, streams: list[list[Task]]
+) -> Iterator[tuple[int, list[list[Task]], list[Program]]]:
+    by_rank = defaultdict[int, tuple[list[list[Task]], list[Program]]](lambda: ([], []))
+    for tasks in streams:
+        by_rank[tasks[0].op.lane.rank][0].append(tasks)
     for program in plan.programs:
-        if any(label.kind is SpanKind.API for label in program.thread.frames):
-            streams.pop(program.thread.lane.rank, None)
-    return [
-        found
-        for program in plan.programs
-        if program.thread.lane.rank in streams
-        for found in blocking.in_operators(program, streams[program.thread.lane.rank])
-    ]
+        by_rank[program.rank][1].append(program)
+    return ((rank, *of_rank) for rank, of_rank in by_rank.items() if rank in plan.traced)
+
+
+def _blocked_unseen(plan: Plan, streams: list[list[Task]]) -> Iterator[blocking.Blocked]:
+    """Waits that the dependencies do not hold."""
+    for _, of_rank, programs in _traced_ranks(plan, streams):
+        for tasks in of_rank:
+            yield from blocking.in_full_queue(tasks)
+        has_calls = any(label.kind is SpanKind.API for program in programs for label in program.thread.frames)
+        for program in programs:
+            yield from (blocking.past_their_end if has_calls else blocking.in_operators)(program, of_rank)
 
 
 def _link_hosts(plan: Plan) -> dict[Place, list[Program]]:
@@ -101,22 +109,23 @@ def _link_hosts(plan: Plan) -> dict[Place, list[Program]]:
     driving.update(program for program in plan.programs if program.stops)
     processes = defaultdict[Place, list[Program]](list)
     for program in plan.programs:
-        processes[program.thread.lane.rank, program.thread.lane.device].append(program)
+        processes[program.rank, program.thread.lane.device].append(program)
     for programs in processes.values():
-        link_threads(plan, programs, driving)
+        if len(programs) > 1:
+            link_threads(plan, programs, driving)
     return {place: [p for p in programs if not p.follows] for place, programs in processes.items()}
 
 
 def _find_ends(plan: Plan, ends: list[RecordEnded], end_ns: int) -> None:
     last_ns: dict[int, int] = {}
     for rank, at_ns in itertools.chain(
-        ((p.thread.lane.rank, p.thread.times_ns[-1]) for p in plan.programs if not p.follows),
+        ((p.rank, p.thread.times_ns[-1]) for p in plan.programs if not p.follows),
         ((op.lane.rank, op.tail_ns or op.head_ns or 0) for op in plan.tasks),
     ):
         last_ns[rank] = max(last_ns.get(rank, at_ns), at_ns)
-    ended_ns = {end.lane.rank: end.at_ns or 0 for end in ends}
+    ended_ns = dict.fromkeys(last_ns, end_ns) | {end.lane.rank: end.at_ns or 0 for end in ends}
     # A simulation ends for all ranks at once, when the last of them does.
     plan.ends_together = set(ended_ns.values()) == {end_ns}
-    together_ns = max(last_ns.values(), default=0) if plan.ends_together else None
+    latest_ns = max(last_ns.values(), default=0)
     for rank, at_ns in last_ns.items():
-        plan.ends_ns[rank] = max(0, ended_ns.get(rank, at_ns) - (together_ns or at_ns))
+        plan.ends_ns[rank] = max(0, ended_ns[rank] - (latest_ns if plan.ends_together else at_ns))

@@ -63,7 +63,7 @@ class Playback:
         """When each rank's record ends, on its own clock."""
         last_ns = dict.fromkeys(self.plan.ends_ns, _LONG_AGO)
         for program, thread in self.threads.items():
-            rank = program.thread.lane.rank
+            rank = program.rank
             last_ns[rank] = max(last_ns[rank], thread.end_ns)
         for op in self.ops:
             if op.tail_ns > last_ns[op.lane.rank]:

@@ -70,7 +70,7 @@ class _Clock:
         if program.follows is None:
             played = self._playback.threads[program]
             return [played.time_ns(moment) + program.skew_ns for moment in range(len(program.own_ns))]
-        end_ns = self._ends_ns[program.thread.lane.rank]
+        end_ns = self._ends_ns[program.rank]
         return [min(self._in_pace(program.follows, at_ns), end_ns) for at_ns in program.thread.times_ns]
 
     def _in_pace(self, leader: Program, at_ns: int) -> int:

@@ -12,7 +12,7 @@ from operator import attrgetter
 import attrs
 
 from headtail.events.errors import InputError
-from headtail.events.units import name_ranks, parse_ranks, shorten
+from headtail.events.units import MAX_TIME_NS, name_ranks, parse_ranks, shorten
 from headtail.replay.prediction.plan import Plan, Program, Task
 from headtail.replay.prediction.result import Change
 from headtail.replay.text.layout import short_name
@@ -88,12 +88,12 @@ class Factors:
 
     def apply(self, selection: Selection, factor: float) -> "Factors":
         for task in selection.tasks:
-            self.of_tasks[task.index] = self.of_tasks.get(task.index, 1.0) * factor
+            self.of_tasks[task.index] = min(self.of_tasks.get(task.index, 1.0) * factor, MAX_TIME_NS)
         for program, ranges in selection.stretches.items():
             factors = self.of_stretches.setdefault(program, [1.0] * (len(program.own_ns) + 1))
             for stretches in ranges:
                 for stretch in stretches:
-                    factors[stretch] *= factor
+                    factors[stretch] = min(factors[stretch] * factor, MAX_TIME_NS)
         return self
 
 
@@ -103,7 +103,7 @@ def select(plan: Plan, names: Iterable[str], ranks: frozenset[int] | None = None
     for name in names:
         tasks += [t for t in plan.named_tasks.get(name, ()) if ranks is None or t.op.lane.rank in ranks]
         for program, label in plan.named_spans.get(name, ()):
-            if ranks is None or program.thread.lane.rank in ranks:
+            if ranks is None or program.rank in ranks:
                 ranges[program] += map(program.thread.stretches_of, program.thread.frames[label])
     spans = sum(map(len, ranges.values()))
     # A span such as `backward` only waits, while another thread does its work.
@@ -128,9 +128,7 @@ def select_matching(plan: Plan, scale: Scale) -> Selection:
     selection = select(plan, names, scale.ranks)
     if scale.ranks and not (selection.tasks or selection.spans):
         everywhere = select(plan, names)
-        found = [task.op.lane.rank for task in everywhere.tasks] + [
-            p.thread.lane.rank for p in everywhere.stretches
-        ]
+        found = [task.op.lane.rank for task in everywhere.tasks] + [p.rank for p in everywhere.stretches]
         cause = f"nothing on {name_ranks(scale.ranks)} matches '{shorten(scale.pattern, 60)}'"
         raise InputError(cause, f"It matches on {name_ranks(found)}")
     return selection
@@ -160,7 +158,12 @@ def _near_names(pattern: str, plan: Plan) -> str:
     sizes_ns = Counter(
         {name: sum(task.time_ns for task in tasks) for name, tasks in plan.named_tasks.items()}
     )
-    sizes_ns.update({name: select(plan, [name]).spans_ns for name in plan.named_spans})
+    sizes_ns.update(
+        {
+            name: 0 if name.startswith("ProfilerStep#") else select(plan, [name]).spans_ns
+            for name in plan.named_spans
+        }
+    )
     names, word = [name for name, _ in sizes_ns.most_common()], _letters(pattern)
     spellings = {_letters(name): name for name in reversed(names)}
     near = [name for name in names if word and word in _letters(name)]

@@ -38,10 +38,10 @@ class Thread:
         """The moment of that message, or else the next one."""
         return bisect_left(self.orders, order)
 
-    def frame_at(self, order: int) -> Frame | None:
-        """The span that this message began, unless it is the thread's last."""
-        inner = self.moment_of(order) + 1
-        return self.inside[inner] if inner < len(self.inside) else None
+    def frame_begun(self, moment: int) -> Frame | None:
+        """The span that began then, unless nothing follows."""
+        frame = self.inside[moment + 1] if moment + 1 < len(self.inside) else None
+        return frame if frame and frame.began == moment else None
 
     def is_working(self, stretch: int) -> bool:
         frame = self.inside[stretch] if stretch < len(self.inside) else None
@@ -57,10 +57,12 @@ class ThreadReader:
     def __init__(self, step_rule: StepRule) -> None:
         self.threads = LazyTable[Lane, Thread](Thread)
         self.launchers: dict[int, Thread] = {}  # by the order of each launch that names no call
+        self.stray_calls: dict[int, tuple[Lane, int]] = {}  # likewise, the lane and order of some calls
         self.ends: list[RecordEnded] = []
         self._is_step = LazyTable[Label, bool](lambda label: step_rule.pattern_of(label) is not None)
         self._latest: dict[int, Thread] = {}  # by rank
         self._spans: dict[tuple[int, int, int], tuple[Thread, Frame]] = {}
+        self._early: dict[tuple[int, int], list[int]] = {}  # launches, by the rank and span of their call
         self._waiting: dict[Lane, int] = {}  # the moment at which each thread last began to wait
 
     def passing(self, messages: Iterable[Message]) -> Iterator[Message]:
@@ -75,8 +77,7 @@ class ThreadReader:
             elif type(message) is SpanEnded:
                 self._end(message, order, at_ns)
             elif type(message) is OpLaunched:
-                if message.call is None and (thread := self._latest.get(message.lane.rank)):
-                    self.launchers[order] = self._add(thread, order, at_ns)
+                self._launch(message, order, at_ns)
             elif type(message) is HostWaits:
                 self._wait(message, order, at_ns)
             elif type(message) is RecordEnded:
@@ -103,6 +104,8 @@ class ThreadReader:
         thread.open.append(frame)
         thread.frames[label].append(frame)
         self._spans[lane.rank, lane.device, began.span] = thread, frame
+        if self._early:
+            self.stray_calls |= dict.fromkeys(self._early.pop((lane.rank, began.span), ()), (lane, order))
 
     def _end(self, ended: SpanEnded, order: int, at_ns: int) -> None:
         if found := self._spans.pop((ended.lane.rank, ended.lane.device, ended.span), None):
@@ -112,9 +115,24 @@ class ThreadReader:
             while thread.open and thread.open[-1].ended is not None:
                 thread.open.pop()
 
+    def _launch(self, launch: OpLaunched, order: int, at_ns: int) -> None:
+        """A call is stray if its thread is booked to another device, or if the clocks put it after its op."""
+        rank, thread = launch.lane.rank, self._latest.get(launch.lane.rank)
+        if thread is None:
+            return
+        if launch.call is None:
+            self.launchers[order] = self._add(thread, order, at_ns)
+        elif (rank, launch.lane.device, launch.call) not in self._spans:
+            if found := self._spans.get((rank, thread.lane.device, launch.call)):
+                self.stray_calls[order] = found[0].lane, found[0].orders[found[1].began]
+            else:
+                self._early.setdefault((rank, launch.call), []).append(order)
+
     def _wait(self, wait: HostWaits, order: int, at_ns: int) -> None:
         """One sync tells of several ops, and only then blocks: that is one moment."""
+        if wait.call is not None:
+            return
         thread = self.threads[wait.lane]
         again = self._waiting.get(wait.lane) == len(thread.orders) and thread.times_ns[-1] == at_ns
-        if wait.call is None and not again:
+        if not again:
             self._waiting[wait.lane] = len(self._add(thread, order, at_ns).orders)

@@ -1,8 +1,8 @@
 """A prediction: the gain first, then what was scaled and where the time goes afterwards."""
 
 from headtail.events.units import count_of, format_ranks, format_share, format_time
-from headtail.replay.prediction.result import Bottleneck, Change, Part, Prediction, Times
-from headtail.replay.text.layout import bold, dim, good, plain, short_name, table
+from headtail.replay.prediction.result import Change, Part, Prediction, Times
+from headtail.replay.text.layout import bold, dim, good, short_name, table
 
 _NOTICEABLE = 0.005
 _PARTS = {
@@ -73,17 +73,22 @@ def _bottleneck(prediction: Prediction) -> list[str]:
     if before is None or after is None:
         return []
     if not prediction.changes:
-        opening = "is"
+        verb = "is"
     else:
-        opening = "stays with" if before.part is after.part else f"moves from {_PARTS[before.part]} to"
-    share = format_share(after.part_ns, sum(item.predicted_ns for item in prediction.critical_path))
-    return [
-        plain(f"The bottleneck {opening} {_PARTS[after.part]}: {share} of the critical path{_led_by(after)}.")
+        verb = "stays with" if before.part is after.part else f"moves from {_PARTS[before.part]} to"
+    path_ns = sum(share.predicted_ns for share in prediction.critical_path)
+    lines = [
+        f"The bottleneck {verb} {_PARTS[after.part]}: {format_share(after.part_ns, path_ns)} of the critical path."
     ]
-
-
-def _led_by(bottleneck: Bottleneck) -> str:
-    return f", led by {short_name(bottleneck.name, 40)}" if bottleneck.name else ""
+    new = [
+        share
+        for share in prediction.critical_path
+        if share.name and share.predicted_ns > 10 * share.replayed_ns
+    ]
+    if new and new[0].predicted_ns > path_ns / 5:
+        share = format_share(new[0].predicted_ns, path_ns)
+        lines.append(f"{short_name(new[0].name)} is no longer hidden, and makes up {share} of that path.")
+    return lines
 
 
 def _times(prediction: Prediction) -> list[str]:

@@ -1,0 +1,204 @@
+"""Each job is traced before and after a change. The first trace alone must predict the second."""
+
+import pytest
+from traced_jobs import Process, collective
+
+import headtail
+
+
+def device_bound(p):
+    for _ in p.each_step():
+        for _ in range(20):
+            p.work("python", 100)
+            p.kernel("gemm", 400)
+        p.sync(7)
+
+
+def host_bound(p):
+    for _ in p.each_step():
+        for _ in range(20):
+            p.work("python", 400)
+            p.kernel("gemm", 100)
+        p.sync(7)
+
+
+def fork_and_join(p):
+    for _ in p.each_step():
+        p.kernel("first", 500)
+        p.wait(14, on=7)
+        p.wait(18, on=7)
+        p.kernel("side", 2000, stream=18)
+        p.kernel("gemm", 6000, stream=14)
+        p.wait(7, on=14)
+        p.wait(7, on=18)
+        p.kernel("last", 500)
+        p.sync()
+
+
+def join_and_then_sync(p):
+    for _ in p.each_step():
+        p.kernel("side", 2000, stream=18)
+        p.kernel("gemm", 6000)
+        p.wait(7, on=18)
+        p.sync(7)
+
+
+def backward_on_its_own_thread(p):
+    for _ in p.each_step():
+        p.work("python", 3000)
+        p.kernel("gemm", 500)
+        with p.span("backward"), p.on_thread(2):
+            for _ in range(10):
+                with p.span("autograd::engine::evaluate_function: MmBackward0", "cpu_op"):
+                    p.now += 410 * p.scale.get("backward", 1) - 10
+                    p.kernel("gemm", 600)
+        p.kernel("adam", 200)
+        p.sync(7)
+
+
+def loader_thread(p):
+    for _ in p.each_step():
+        p.work("next", 10)
+        with p.on_thread(2):
+            p.work("python", 8000)
+        p.kernel("gemm", 1000)
+        p.sync(7)
+
+
+def watched_by_a_watchdog(p):
+    for _ in p.each_step():
+        p.work("python", 9000)
+        p.kernel("gemm", 3000)
+        p.sync(7)
+    p.thread = 2
+    for at in range(1500, int(p.now) - 500, 2900):
+        p.emit("cuda_runtime", "cudaEventQuery", at, at + 2)
+
+
+def copy_that_holds_the_host(p):
+    for _ in p.each_step():
+        p.kernel("gemm", 5000)
+        p.copy_back()
+        p.work("python", 1000)
+
+
+def graph_with_two_branches(p):
+    for _ in p.each_step():
+        p.graph((7, [("gemm", 600)] * 10), (9, [("side", 200)] * 10))
+        p.kernel("last", 100)
+        p.sync(7)
+
+
+def two_devices(p):
+    for _ in p.each_step():
+        p.kernel("first", 100)
+        p.work("python", 5000)
+        p.kernel("gemm", 3000, stream=107)
+        p.sync(107)
+
+
+def never_syncs(p):
+    for _ in p.each_step(9):
+        for _ in range(200):
+            p.kernel("gemm", 100)
+    p.sync()
+
+
+@pytest.mark.parametrize(
+    ("job", "scale", "options"),
+    [
+        (device_bound, {"gemm": 0.5}, {}),
+        (device_bound, {"gemm": 0.1}, {}),
+        (device_bound, {"python": 8}, {}),
+        (device_bound, {"gemm": 0.5}, {"device_ahead": 20}),
+        (host_bound, {"gemm": 0.1}, {}),
+        (host_bound, {"gemm": 8}, {}),
+        (host_bound, {"python": 0.1}, {}),
+        (host_bound, {"python": 0.1}, {"device_ahead": -30}),
+        (fork_and_join, {"gemm": 0.1}, {}),
+        (fork_and_join, {"gemm": 0.1}, {"sync_records": True}),
+        (fork_and_join, {"first": 4}, {}),
+        (join_and_then_sync, {"gemm": 0.1}, {}),
+        (join_and_then_sync, {"gemm": 0.1}, {"sync_records": True}),
+        (backward_on_its_own_thread, {"gemm": 0.1}, {}),
+        (backward_on_its_own_thread, {"python": 0.1}, {}),
+        (backward_on_its_own_thread, {"backward": 3}, {}),
+        (loader_thread, {"python": 0.25}, {}),
+        (loader_thread, {"gemm": 4}, {}),
+        (watched_by_a_watchdog, {"python": 0.1}, {}),
+        (copy_that_holds_the_host, {"gemm": 0.1}, {}),
+        (copy_that_holds_the_host, {"gemm": 2}, {}),
+        (graph_with_two_branches, {"gemm": 0.1}, {}),
+        (graph_with_two_branches, {"side": 5}, {}),
+        (two_devices, {"python": 0.1}, {}),
+        (never_syncs, {"gemm": 0.5}, {"room": 300}),
+    ],
+)
+def test_a_trace_predicts_the_changed_job(tmp_path, job, scale, options):
+    runs = []
+    for name, process in ("before", Process(**options)), ("after", Process(scale, **options)):
+        job(process)
+        runs.append(headtail.load(process.save(tmp_path / f"{name}.json")))
+    before, after = runs
+
+    prediction = headtail.whatif(before, scale, log=tmp_path / "predicted.htl")
+
+    assert prediction.replayed == prediction.measured
+    assert prediction.predicted.step_ns == pytest.approx(after.summary.steps.median_ns, rel=0.015)
+    assert prediction.predicted.duration_ns == pytest.approx(after.summary.duration_ns, rel=0.015)
+    kept = headtail.load(tmp_path / "predicted.htl").summary
+    assert (kept.duration_ns, kept.steps.median_ns) == (
+        prediction.predicted.duration_ns,
+        prediction.predicted.step_ns,
+    )
+    assert not prediction.warnings
+
+
+def data_parallel(folder, loading, skews):
+    processes = [Process() for _ in loading]
+    for _ in zip(*(process.each_step(6) for process in processes), strict=True):
+        for process, time in zip(processes, loading, strict=True):
+            process.work("load", time)
+            process.kernel("gemm", 1000)
+        collective(processes)
+        for process in processes:
+            process.sync()
+    for rank, (process, skew) in enumerate(zip(processes, skews, strict=True)):
+        process.save(folder / f"rank{rank}.json", rank, len(processes), skew)
+    return headtail.load(folder)
+
+
+@pytest.mark.parametrize("skews", [(0, 0, 0), (0, 70_000, 3_000)])
+def test_curing_a_straggler_frees_its_peers_whatever_their_clocks_say(tmp_path, skews):
+    before = data_parallel(tmp_path / "before", (2000, 500, 9000), skews)
+    after = data_parallel(tmp_path / "after", (2000, 500, 900), skews)
+
+    prediction = headtail.whatif(before, {"load@2": 0.1})
+
+    assert prediction.replayed == prediction.measured
+    assert prediction.predicted.step_ns == pytest.approx(after.summary.steps.median_ns, rel=0.01)
+
+
+def test_scaling_a_collective_leaves_its_waiting_alone(tmp_path):
+    prediction = headtail.whatif(data_parallel(tmp_path, (500, 9000), (0, 0)), {"nccl*": 0.5})
+
+    assert prediction.replayed.step_ns - prediction.predicted.step_ns == 150_000
+
+
+def test_collectives_that_contradict_each_other_do_not_stop_the_prediction(tmp_path):
+    for rank, groups in enumerate(("ab", "ba")):
+        process = Process()
+        for group in groups:
+            args = {
+                "Collective name": "allreduce",
+                "Process Group Name": group,
+                "Process Group Ranks": "[0, 1]",
+            }
+            process.run("ncclDevKernel", 300, 7, process.call("cuLaunchKernelEx"), **args)
+        process.sync()
+        process.save(tmp_path / f"rank{rank}.json", rank, 2)
+
+    prediction = headtail.whatif(headtail.load(tmp_path), {"nccl*": 0.5})
+
+    assert 0 < prediction.predicted.duration_ns < prediction.measured.duration_ns
+    assert "cycle" in prediction.warnings[0]
