@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from headtail.events.units import count_of, format_ranks, format_share, format_time, name_ranks
+from headtail.replay.diagnosis.result import Verdict
 from headtail.replay.summary import DeviceSummary, Statistics, Summary
 from headtail.replay.text.diagnosis import diagnosis_lines
 from headtail.replay.text.graphs import graphs_lines
@@ -16,7 +17,7 @@ ROWS = 8
 
 def summary_lines(summary: Summary, most: int = ROWS) -> list[str]:
     """`most` limits the rows of each table."""
-    lines = diagnosis_lines(summary.diagnosis)
+    lines = [] if _only_duration_records(summary) else diagnosis_lines(summary.diagnosis)
     if len(lines) > 1:
         lines.append("")
     lines.append(_overview(summary))
@@ -45,12 +46,21 @@ def statistics_lines(title: str, rows: Sequence[Statistics], most: int) -> list[
     return table((title, "count", "total", "average", "min", "max"), cells, most=most)
 
 
+def _only_duration_records(summary: Summary) -> bool:
+    """A log of timing probes tells of no op, so advice on hangs would be beside the point."""
+    diagnosis = summary.diagnosis
+    tells_more = diagnosis.errors or diagnosis.waits or any(device.streams for device in summary.devices)
+    untimed = bool(summary.durations) and not summary.duration_ns
+    return untimed and diagnosis.verdict is Verdict.UNKNOWN and not tells_more
+
+
 def _overview(summary: Summary) -> str:
     totals, steps = summary.totals, summary.steps
     models = dict.fromkeys(device.model for device in summary.devices if device.model)
     ranks = count_of(len({device.rank for device in summary.devices}), "rank")
     facts = [f"{ranks}{f' on {plain(next(iter(models)))}' if len(models) == 1 else ''}"]
-    facts.append(format_time(summary.duration_ns) if summary.duration_ns else "no time has passed")
+    if not _only_duration_records(summary):
+        facts.append(format_time(summary.duration_ns) if summary.duration_ns else "no time has passed")
     if steps.span:
         facts.append(f"{count_of(steps.count, 'step')}, median {format_time(steps.median_ns)}")
     if totals.span_ns:

@@ -42,3 +42,9 @@ def test_the_records_of_a_log_add_up_in_the_summary(cli, tmp_path):
     assert cli("replay", tmp_path / "plog.log", "--json").json["durations"] == [
         {"name": "a[0]", "count": 4, "total_ns": 68, "min_ns": 7, "max_ns": 30, "avg_ns": 17}
     ]
+
+
+def test_a_log_of_records_alone_earns_no_advice_on_hangs(cli, tmp_path):
+    (tmp_path / "main.log").write_text(f"{LINE}\n")
+    overview, _, header, _ = cli("replay", tmp_path / "main.log").out.splitlines()
+    assert (overview.startswith("1 rank"), header.startswith("Host spans")) == (True, True)
