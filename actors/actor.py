@@ -38,6 +38,14 @@ class Look:
     view: Callable[[Any], object]
 
 
+@attrs.define(weakref_slot=False)
+class Delivery:
+    """A message that has been logged, on its way to an actor that has a thread of its own."""
+
+    handle: Handler
+    message: Message
+
+
 class Home(Protocol):
     """The side of a runtime that an actor sees."""
 
@@ -65,6 +73,9 @@ class Actor(pykka.ThreadingActor):
         return [getattr(part, name) for part, name in named if name]
 
     def on_receive(self, message: Any) -> object:
+        if isinstance(message, Delivery):
+            message.handle(message.message)
+            return None
         if isinstance(message, Look):
             return message.view(self)
         raise TypeError(

@@ -1,12 +1,13 @@
 """Faults planted in a simulated run."""
 
 import enum
-from collections import Counter
+import random
 from typing import TYPE_CHECKING
 
 import attrs
 
 from headtail.actors.ops import FOREVER
+from headtail.events.units import MAX_TIME_NS
 
 if TYPE_CHECKING:
     from headtail.actors.host import Host
@@ -24,9 +25,29 @@ class Fault:
     kind: FaultKind
     step: str
     ranks: tuple[int, ...] | None = None  # None is all
-    occurrence: int | None = None  # counted from 1 on each rank; None is every one
+    occurrence: int | None = None  # counted from 1 on each rank, once the fault is planted; None is every one
     factor: float = 1.0
     chance: float = 1.0
+
+
+@attrs.define
+class Planted:
+    """A fault on one host."""
+
+    fault: Fault
+    dice: random.Random | None  # its own, so that adding or removing another fault does not move it
+    occurrences: int = 0
+    by_chance: list[int] = attrs.Factory(list)  # the occurrences at which the dice let it strike
+
+    def strikes(self) -> bool:
+        self.occurrences += 1
+        if self.fault.occurrence not in (None, self.occurrences):
+            return False
+        if self.dice:
+            if self.dice.random() >= self.fault.chance:
+                return False
+            self.by_chance.append(self.occurrences)
+        return True
 
 
 class HostFaults:
@@ -34,13 +55,14 @@ class HostFaults:
 
     def __init__(self, host: "Host") -> None:
         self._host = host
-        self._faults: dict[str, list[Fault]] = {}
-        self._occurrences: Counter[str] = Counter()
-        self._random = host.simulator.random(f"faults/{host.rank}")
+        self.planted: dict[str, list[Planted]] = {}  # by step
         self._factors: list[float | None] = [1.0]  # one for each open span; None inside a skipped one
 
     def add(self, fault: Fault) -> None:
-        self._faults.setdefault(fault.step, []).append(fault)
+        planted = self.planted.setdefault(fault.step, [])
+        twins = sum(other.fault.kind is fault.kind for other in planted)
+        purpose = f"fault/{self._host.rank}/{fault.kind}/{twins}/{fault.step}"
+        planted.append(Planted(fault, self._host.simulator.random(purpose) if fault.chance < 1 else None))
 
     @property
     def skipping(self) -> bool:
@@ -51,7 +73,9 @@ class HostFaults:
         factor = self._factor(step)
         if factor is None:
             return None
-        return FOREVER if factor == FOREVER else time_ns if factor == 1 else round(time_ns * factor)
+        if factor == 1:
+            return time_ns
+        return FOREVER if FOREVER in (factor, time_ns) else min(round(time_ns * factor), MAX_TIME_NS)
 
     def enter(self, span: str) -> bool:
         """Whether the span happens."""
@@ -71,8 +95,9 @@ class HostFaults:
         factor = self._factors[-1]
         if factor is None or self._host.stopped:
             return None
-        self._occurrences[step] += 1
-        striking = [fault for fault in self._faults.get(step, ()) if self._strikes(fault)]
+        if step not in self.planted:
+            return factor
+        striking = [planted.fault for planted in self.planted[step] if planted.strikes()]
         if not striking:
             return factor
         kinds = {fault.kind for fault in striking}
@@ -81,9 +106,5 @@ class HostFaults:
         if kinds & {FaultKind.CRASH, FaultKind.SKIP}:
             return None
         for fault in striking:
-            factor *= fault.factor
+            factor = min(factor * fault.factor, MAX_TIME_NS)
         return FOREVER if FaultKind.STALL in kinds else factor
-
-    def _strikes(self, fault: Fault) -> bool:
-        due = fault.occurrence in (None, self._occurrences[fault.step])
-        return due and (fault.chance >= 1 or self._random.random() < fault.chance)

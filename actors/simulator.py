@@ -57,6 +57,16 @@ class Simulator:
         else:
             due.append(action)
 
+    def cancel(self, at_ns: int, action: Callable[[], None]) -> None:
+        """Takes back a `call_at`, so that the clock does not run on for it. Too late once its moment has come."""
+        due = self._agenda.get(at_ns, [])
+        if action in due:
+            due.remove(action)
+            if not due:
+                del self._agenda[at_ns]
+                self._times_ns.remove(at_ns)
+                heapq.heapify(self._times_ns)
+
     @property
     def next_ns(self) -> int | None:
         """When something next happens; None if nothing ever will."""
@@ -81,6 +91,11 @@ class Simulator:
             self.now_ns, self.timed_out = self.next_ns, True
             meetings.time_out()
         self.flush()
+
+    @property
+    def sent(self) -> int:
+        """How many messages there have been."""
+        return self.runtime.count + len(self._outbox)
 
     def flush(self) -> None:
         """Messages are posted in batches, so call this before looking at an actor in mid-run."""

@@ -41,7 +41,7 @@ def simulate(
     )
     with target as file, collector_paused():
         runtime = Runtime(LogWriter(file) if log or keep else None, step)
-        _play(scenario, runtime, scenario.seed if seed is None else seed, shuffle)
+        play(scenario, runtime, scenario.seed if seed is None else seed, shuffle)
         if runtime.log:
             runtime.log.close()
             runtime.log = None
@@ -66,15 +66,22 @@ def failures_of(scenario: Scenario, run: Run) -> list[str]:
     return failures
 
 
-def _play(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> None:
+def set_up(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> Simulator:
+    """The scenario's ranks, faults and services, with no program started."""
     layout = scenario.layout
     faults = [spec.fault(layout) for spec in scenario.faults]
     simulator = Simulator(runtime, layout.ranks, seed, faults, layout.timeouts_ns(), shuffle)
+    scenario.services.apply(simulator)
+    return simulator
+
+
+def play(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> Simulator:
     try:
-        scenario.services.apply(simulator)
+        simulator = set_up(scenario, runtime, seed, shuffle)
         for host in simulator.hosts:
             host.start(program_of(scenario.program, host, scenario))
         simulator.finish()
     except InputError as error:
         error.path = error.path or scenario.path
         raise
+    return simulator

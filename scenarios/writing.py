@@ -5,6 +5,8 @@ from typing import Any
 
 import yaml
 
+_START = yaml.Mark("", 0, 0, 0, None, 0)
+
 
 class _Dumper(yaml.SafeDumper):
     # Every scalar is read back as text, so `010` and `no` need no quotes.
@@ -21,18 +23,23 @@ def scenario_text(scenario: Mapping[str, Any], comments: Iterable[str] = ()) -> 
     """`scenario` is plain dicts, lists, text and numbers. A step without inner steps takes one line."""
     heading = "".join(f"# {line}\n" for comment in comments for line in comment.splitlines())
     heading = "".join(c if c.isprintable() or c == "\n" else "?" for c in heading)
-    body: str = yaml.serialize(_node(scenario, top=True), Dumper=_Dumper, allow_unicode=True, width=1 << 16)
+    body: str = yaml.serialize(node_of(scenario, top=True), Dumper=_Dumper, allow_unicode=True, width=1 << 16)
     return heading + body
 
 
-def _node(value: Any, top: bool = False) -> yaml.Node:
+def node_of(value: Any, top: bool = False) -> yaml.Node:
+    """The node that reading the value from a file would give."""
     if isinstance(value, Mapping):
-        pairs = [(_node(key), _node(inner)) for key, inner in value.items()]
+        pairs = [(node_of(key), node_of(inner)) for key, inner in value.items()]
         nested = any(isinstance(node, yaml.CollectionNode) and not node.flow_style for _, node in pairs)
         table = bool(value) and all(isinstance(inner, Mapping | list) for inner in value.values())
-        return yaml.MappingNode("tag:yaml.org,2002:map", pairs, flow_style=not (top or nested or table))
-    if isinstance(value, list | tuple):
+        return yaml.MappingNode(
+            "tag:yaml.org,2002:map", pairs, _START, flow_style=not (top or nested or table)
+        )
+    if isinstance(value, list | tuple | range | set):
         flow = not any(isinstance(item, Mapping) for item in value)
-        return yaml.SequenceNode("tag:yaml.org,2002:seq", [_node(item) for item in value], flow_style=flow)
+        return yaml.SequenceNode(
+            "tag:yaml.org,2002:seq", [node_of(item) for item in value], _START, flow_style=flow
+        )
     text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    return yaml.ScalarNode("tag:yaml.org,2002:str", text)
+    return yaml.ScalarNode("tag:yaml.org,2002:str", text, _START)

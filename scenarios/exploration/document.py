@@ -1,0 +1,97 @@
+"""A scenario as plain dicts, lists and text. Edits make a new document and leave the old one as it is."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from headtail.replay import yaml_file
+from headtail.scenarios.layout import Layout
+from headtail.scenarios.steps import Selective
+from headtail.scenarios.writing import node_of
+
+Document = dict[str, Any]
+Place = tuple[str | int, ...]  # the keys and positions that lead to a value
+
+SELECTING = ("rank", "ranks", "where")
+
+
+def read_document(text: str, params: Mapping[str, object]) -> Document:
+    """With its aliases and parameters written out, and without what says nothing."""
+    top = yaml_file.entries(root := yaml_file.compose(text))
+    values = (
+        {name: node for name, (_, node) in yaml_file.entries(top["params"][1]).items()}
+        if "params" in top
+        else {}
+    )
+    values |= {name: yaml_file.compose(str(value)) for name, value in params.items()}
+    document = without(yaml_file.Walker(values).build(root, dict[str, Any]), "params", "description", "seed")
+    return map_steps(document, _without_nulls) | {
+        "faults": list(map(_without_nulls, document.get("faults", [])))
+    }
+
+
+def _without_nulls(item: Document) -> Document:
+    """The first key names the step, and a step may well be named `null`."""
+    first = next(iter(item))
+    return {key: value for key, value in item.items() if key == first or value not in ("null", "~")}
+
+
+def without(mapping: Document, *keys: str) -> Document:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def replaced(container: Any, place: Place, value: Any) -> Any:
+    if not place:
+        return value
+    copy = container.copy()
+    copy[place[0]] = replaced(container[place[0]], place[1:], value)
+    return copy
+
+
+def step_lists(document: Document) -> Iterator[tuple[Place, list[Document]]]:
+    """The outer lists first."""
+    found: list[tuple[Place, list[Document]]] = [(("program",), document["program"])]
+    for place, steps in found:
+        yield place, steps
+        found += [((*place, i, "steps"), step["steps"]) for i, step in enumerate(steps) if "steps" in step]
+
+
+def every_step(document: Document) -> Iterator[tuple[Place, Document]]:
+    return (((*place, i), step) for place, steps in step_lists(document) for i, step in enumerate(steps))
+
+
+def map_steps(document: Document, change: Callable[[Document], Document | list[Document]]) -> Document:
+    """`change` gives what stands in a step's place: one step, or a list of any length."""
+
+    def changed(steps: list[Document]) -> list[Document]:
+        results = [
+            new for result in map(change, steps) for new in (result if isinstance(result, list) else [result])
+        ]
+        return [step | {"steps": changed(step["steps"])} if "steps" in step else step for step in results]
+
+    return document | {"program": changed(document["program"])}
+
+
+def selected(item: Document, among: Iterable[int], layout: Layout) -> list[int]:
+    """The ranks that a step or a fault applies to."""
+    keys = {"ranks" if key == "rank" else key: item[key] for key in SELECTING if key in item}
+    selection = yaml_file.Walker().build(node_of(keys), Selective)
+    return [rank for rank in among if selection.selects(rank, layout)]
+
+
+def folded(ranks: Iterable[int]) -> list[str]:
+    """`[0-3, 8]`, in the order given."""
+    runs = (list(run) for _, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0]))
+    return [
+        text
+        for run in runs
+        for text in ([f"{run[0][1]}-{run[-1][1]}"] if run[2:] else [str(rank) for _, rank in run])
+    ]
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(inner)
+    else:
+        yield str(value)

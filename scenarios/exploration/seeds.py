@@ -1,0 +1,58 @@
+"""Runs a scenario under many seeds. The outcomes are the same, and in the same order, whoever runs them."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from headtail.events.errors import InputError
+from headtail.replay.executor import Workers
+from headtail.scenarios.exploration.trial import Outcome, try_seed
+from headtail.scenarios.scenario import Scenario, parse_scenario
+
+POOL_FROM_MESSAGES = 100_000
+TASK_MESSAGES = 25_000
+RUN_COST_MESSAGES = 200  # what setting a run up and judging it is worth
+
+
+@attrs.frozen
+class Source:
+    """A scenario, in the form in which it travels to a worker."""
+
+    text: str
+    path: Path
+    params: tuple[tuple[str, str], ...]
+
+    def parse(self) -> Scenario:
+        return parse_scenario(self.text, self.path, dict(self.params))
+
+
+def outcomes_of(source: Source, scenario: Scenario, seeds: range, workers: Workers) -> Iterator[Outcome]:
+    yield (first := _try(scenario, seeds[0]))
+    rest, cost = seeds[1:], first.messages + RUN_COST_MESSAGES
+    size = max(1, min(TASK_MESSAGES // cost, len(rest) // 8))
+    starts = range(0, len(rest), size)
+    shared = workers.share(len(starts), worthwhile=cost * len(rest) >= POOL_FROM_MESSAGES)
+    if shared is None:
+        yield from (_try(scenario, seed) for seed in rest)
+        return
+    far_source = attrs.evolve(source, path=source.path.absolute()) if shared.scheduler else source
+    batches = (rest[start : start + size] for start in starts)
+    for outcomes in shared.map(functools.partial(_try_batch, far_source), batches):
+        yield from outcomes
+
+
+_parsed = functools.lru_cache(maxsize=1)(Source.parse)
+
+
+def _try_batch(source: Source, seeds: range) -> list[Outcome]:
+    return [_try(_parsed(source), seed) for seed in seeds]
+
+
+def _try(scenario: Scenario, seed: int) -> Outcome:
+    try:
+        return try_seed(scenario, seed, shuffle=True)[0]
+    except InputError as error:
+        error.cause = f"with seed {seed}, {error.cause}"
+        raise

@@ -1,0 +1,208 @@
+"""A rig's keywords are a scenario's keys. The same parser reads them, and the same steps act on them."""
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Required, TypedDict
+
+import attrs
+
+from headtail.actors.faults import Fault
+from headtail.actors.host import Action, Host
+from headtail.events.errors import InputError, nearest
+from headtail.replay.yaml_file import Walker
+from headtail.scenarios.faults import FaultSpec
+from headtail.scenarios.scenario import Scenario, parse_scenario
+from headtail.scenarios.steps import Step, program_of
+from headtail.scenarios.writing import node_of, scenario_text
+
+__tracebackhide__ = True
+
+MAX_KEPT_STEPS = 4096  # a worker that computes its names or times may never repeat a step
+_NO_FILE = Path("rig")
+
+Keys = Mapping[str, Any]
+
+
+class Selection(TypedDict, total=False):
+    ranks: int | str | Iterable[int | str]
+    where: Mapping[str, int | str]
+
+
+class FaultKeys(Selection, total=False):
+    rank: int
+    occurrence: int
+    chance: str | float
+
+
+class TimedKeys(Selection, total=False):
+    jitter: str | float
+
+
+class StreamKeys(TimedKeys, total=False):
+    stream: str
+
+
+class KernelKeys(StreamKeys, total=False):
+    tiling: str
+
+
+class SizedKeys(StreamKeys, total=False):
+    size: int | str
+    count: int | Iterable[int]
+    dtype: str
+
+
+class CopyKeys(SizedKeys, total=False):
+    bandwidth: str
+
+
+class CollectiveKeys(SizedKeys, total=False):
+    group: str
+    op: str
+
+
+class TransferKeys(SizedKeys, total=False):
+    peer: Required[int | str]
+    group: str
+    ring: bool
+
+
+class ApiKeys(TimedKeys, total=False):
+    fails: bool
+
+
+class ExecuteKeys(StreamKeys, total=False):
+    times: Mapping[str, str]
+    group: str
+
+
+class JobKeys(TypedDict, total=False):
+    ranks: int
+    mesh: Mapping[str, int]
+    groups: Keys
+    link: Keys
+    launch: str
+    services: Keys
+    tilings: Keys
+    graphs: Keys
+    faults: Iterable[Keys]
+    seed: int
+    shuffle: bool
+
+
+def _body() -> None:
+    """Stands where the block of a `with` comes among the actions of its step."""
+
+
+@attrs.define(kw_only=True, slots=False)
+class _Body(Step):
+    def actions(self, host: Host, scenario: Scenario) -> Iterable[Action]:
+        return [_body]
+
+
+class Language:
+    """The scenario of one job. Its program becomes known step by step, as the workers run."""
+
+    def __init__(self, settings: Keys) -> None:
+        for key in settings.keys() - JobKeys.__optional_keys__:
+            raise InputError(f"a rig has no setting '{key}'", nearest(key, JobKeys.__optional_keys__))
+        with _without_place():
+            self.scenario = parse_scenario(scenario_text({**settings, "program": []}), _NO_FILE)
+        self._steps: dict[str, Step] = {}
+        self._doubted: list[Step] = []
+        self._fault_targets: set[str] = set()
+        self._faultable: set[str] = set()
+
+    def fault(self, keys: Keys) -> Fault:
+        with _without_place():
+            spec = read_fault(keys)
+            spec.check_selection(self.scenario.layout)
+        self._fault_targets.add(spec.step)
+        return spec.fault(self.scenario.layout)
+
+    def actions(self, keys: Keys, host: Host) -> Iterable[Action]:
+        with _without_place():
+            return program_of([self._step(keys)], host, self.scenario)
+
+    def around(self, keys: Keys, host: Host) -> tuple[list[Action], list[Action]]:
+        """The actions before and after the inner steps of a step."""
+        with _without_place():
+            step = attrs.evolve(self._step({**keys, "steps": []}), steps=[_Body()])  # type: ignore[call-arg]
+            actions = list(step.actions(host, self.scenario))
+        middle = actions.index(_body)
+        return actions[:middle], actions[middle + 1 :]
+
+    def check_names(self, hosts: list[Host]) -> None:
+        """A file is checked before it runs; a rig only afterwards. Workers that hung have more steps to come."""
+        planted = (
+            each for host in hosts if host.faults for same in host.faults.planted.values() for each in same
+        )
+        self._faultable |= self.scenario.names["task"] | {
+            each.fault.step for each in planted if each.occurrences
+        }
+        all_known = all(host.finished for host in hosts)
+        for name in sorted(self._fault_targets - self._faultable):
+            problem = InputError(
+                f"a fault names '{name}', but no rank ran such a step", nearest(name, self._faultable)
+            )
+            if all_known:
+                raise problem
+            warnings.warn(str(problem), stacklevel=1)
+        for step in self._doubted if all_known else ():
+            self._check(step)
+            for warning in self.scenario.warnings:
+                warnings.warn(warning.partition(": ")[2], stacklevel=1)
+
+    def _step(self, keys: Keys) -> Step:
+        spelling = repr(keys)
+        if (step := self._steps.get(spelling)) is None:
+            if len(self._steps) >= MAX_KEPT_STEPS:
+                self._steps.clear()
+            step = Walker().build(node_of(_given(keys)), Step)
+            self._learn(step)
+            self._steps[spelling] = step
+        return step
+
+    def _learn(self, step: Step) -> None:
+        self.scenario.names[step.keyword].add(step.name)
+        self.scenario.streams.add(getattr(step, "stream", "main"))
+        if step.faultable:
+            self._faultable.add(step.name)
+        step.check_selection(self.scenario.layout)
+        self._check(step)
+        if self.scenario.warnings:
+            self._doubted.append(step)
+        for inner in step.inner_steps():
+            self._learn(inner)
+
+    def _check(self, step: Step) -> None:
+        self.scenario.warnings.clear()
+        step.check(self.scenario)
+
+
+def read_fault(keys: Keys) -> FaultSpec:
+    with _without_place():
+        return Walker().build(node_of(_given(keys)), FaultSpec)
+
+
+def _given(keys: Keys) -> Keys:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+@contextlib.contextmanager
+def _without_place() -> Iterator[None]:
+    """The traceback shows the user's line, and the parser's frames would only bury it."""
+    try:
+        yield
+    except InputError as error:
+        drop_place(error)
+        error.with_traceback(None)
+        raise
+
+
+def drop_place(error: InputError) -> None:
+    """Steps report the line of their file, and a rig has none."""
+    if error.path == _NO_FILE or (error.path is None and error.place == "line 1"):
+        error.path, error.place = None, ""

@@ -1,0 +1,201 @@
+"""An asyncio event loop on the simulator's clock, so that tasks, queues, locks and sleeps work in a rig.
+
+It has no sockets and no threads: nothing real can wake it, and so it never has to wait.
+"""
+
+import asyncio
+import collections
+import contextlib
+import contextvars
+import logging
+import math
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, NoReturn
+
+from headtail.actors.simulator import Simulator
+from headtail.events.errors import InputError
+from headtail.events.units import MAX_TIME_NS
+
+__tracebackhide__ = True
+
+MAX_IDLE_TURNS = 100_000  # of workers that wake, and wake again, while nothing happens
+
+
+class _Failed(Exception):
+    """Unwinds the simulator, whose frames are no part of a worker's traceback."""
+
+
+class _Callback:
+    """Stands for asyncio's Handle and TimerHandle, which would double the cost of an `await`."""
+
+    __slots__ = ("arguments", "context", "function", "on_cancel")
+
+    def __init__(
+        self, function: Any, arguments: tuple[Any, ...], context: contextvars.Context | None
+    ) -> None:
+        self.function, self.arguments = function, arguments
+        self.context = contextvars.copy_context() if context is None else context
+        self.on_cancel: Callable[[], None] | None = None
+
+    def cancel(self) -> None:
+        self.function = None
+        if self.on_cancel:
+            self.on_cancel()
+
+
+class VirtualLoop:
+    def __init__(self, simulator: Simulator) -> None:
+        self._failure: tuple[BaseException, TracebackType | None] | None = None
+        self.running = False
+        self._simulator = simulator
+        self._ready: collections.deque[_Callback] = collections.deque()
+        self._tasks: dict[asyncio.Task[Any], None] = {}  # those that are unfinished or have failed
+        self._workers = len(simulator.hosts)
+        self._most_idle_turns = MAX_IDLE_TURNS + 100 * len(simulator.hosts)
+        self._turns = self._sent = 0
+
+    def run(self, action: Callable[[], None]) -> None:
+        """Does something that may wake workers, and raises what one of them raises."""
+        with self._in_charge(), contextlib.suppress(_Failed):
+            self.run_ready()  # the test may have set an event meanwhile
+            action()
+        if self._failure:
+            (error, traceback), self._failure = self._failure, None
+            raise error.with_traceback(traceback)
+
+    @contextlib.contextmanager
+    def _in_charge(self) -> Iterator[None]:
+        """The test's own loop and task, if it has any, stand aside meanwhile."""
+        outer = asyncio._get_running_loop()
+        task = asyncio.current_task() if outer else None
+        if outer and task:
+            asyncio._leave_task(outer, task)
+        asyncio._set_running_loop(self)  # type: ignore[arg-type]
+        self.running = True
+        try:
+            yield
+        finally:
+            self.running = False
+            asyncio._set_running_loop(outer)
+            if outer and task:
+                asyncio._enter_task(outer, task)
+
+    def run_ready(self) -> None:
+        """Runs every task that can go on at this moment."""
+        ready = self._ready
+        while ready:
+            callback = ready.popleft()
+            if callback.function is not None:
+                callback.context.run(callback.function, *callback.arguments)
+            self.count_turn()
+            if self._failure:
+                raise _Failed
+
+    def fail(self, error: BaseException) -> None:
+        """Ends the run as soon as the present task gives way."""
+        self._failure = self._failure or (error, error.__traceback__)
+
+    def cancel_tasks(self) -> None:
+        """Lets what is left of the workers run its `finally` blocks, which may await again."""
+        with self._in_charge():
+            for _ in range(10):
+                self._cancel_unfinished()
+                for _ in range(10 * (len(self._ready) + 1)):
+                    if self._ready and (callback := self._ready.popleft()).function is not None:
+                        callback.context.run(callback.function, *callback.arguments)
+        self._failure = None
+
+    def start_worker(self, coroutine: Any, name: str) -> asyncio.Task[None]:
+        task = self.create_task(coroutine, name=name)
+        task.add_done_callback(self._worker_ended)
+        return task
+
+    def _worker_ended(self, _: object) -> None:
+        """As `asyncio.run` does, the last to return takes the tasks that are left with it."""
+        self._workers -= 1
+        if not self._workers:
+            self._cancel_unfinished()
+
+    def _cancel_unfinished(self) -> None:
+        for task in [task for task in self._tasks if not task.done()]:
+            task.cancel()
+
+    def raise_unheard(self) -> None:
+        """The failure of a task that nobody awaited, which asyncio would only log."""
+        unheard = [task.exception() for task in self._tasks if task.done() and task._log_traceback]
+        for error in filter(None, unheard):
+            raise error
+
+    def count_turn(self) -> None:
+        self._turns += 1
+        if self._turns <= self._most_idle_turns:
+            return
+        if self._sent == self._simulator.sent:
+            cause = f"workers woke {self._turns:,} times while nothing happened, so one polls for what never comes"
+            raise InputError(cause, "Await the host, or an asyncio.Event that another worker sets")
+        self._turns, self._sent = 0, self._simulator.sent
+
+    # The rest is what asyncio asks of a loop.
+
+    def time(self) -> float:
+        return self._simulator.now_ns / 1e9
+
+    def call_soon(self, function: Any, *arguments: Any, context: Any = None) -> _Callback:
+        callback = _Callback(function, arguments, context)
+        self._ready.append(callback)
+        return callback
+
+    call_soon_threadsafe = call_soon
+
+    def call_at(self, when: float, function: Any, *arguments: Any, context: Any = None) -> _Callback:
+        return self.call_later(when - self.time(), function, *arguments, context=context)
+
+    def call_later(self, delay: float, function: Any, *arguments: Any, context: Any = None) -> _Callback:
+        callback, simulator = _Callback(function, arguments, context), self._simulator
+
+        def ring() -> None:
+            self._ready.append(callback)
+            self.run_ready()
+
+        if delay * 1e9 < MAX_TIME_NS:  # a longer sleep is one that never ends
+            at_ns = simulator.now_ns + max(0, round(delay * 1e9) if math.isfinite(delay) else 0)
+            simulator.call_at(at_ns, ring)
+            callback.on_cancel = lambda: simulator.cancel(at_ns, ring)
+        return callback
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)  # type: ignore[arg-type]
+
+    def create_task(self, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=self, **options)  # type: ignore[arg-type]
+        self._tasks[task] = None
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        if not task._log_traceback:
+            del self._tasks[task]
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return self.running
+
+    def is_closed(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Called when the collector gets to it, which is no moment to end a run at."""
+        logging.getLogger("asyncio").error(context["message"], exc_info=context.get("exception"))
+
+    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_") or not hasattr(asyncio.AbstractEventLoop, name):
+            raise AttributeError(name)
+
+        def refuse(*arguments: Any, **options: Any) -> NoReturn:
+            cause = f"a rig's worker runs on virtual time, and cannot wait for threads, sockets or processes ({name})"
+            raise InputError(cause, "Call the function directly, or do this before the run")
+
+        return refuse
