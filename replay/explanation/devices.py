@@ -1,7 +1,7 @@
 """Cuts each device's time into compute, communication, copies and idleness, and into steps."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from headtail.events.values import WorkKind
 from headtail.replay.dependencies import Meeting
@@ -9,8 +9,6 @@ from headtail.replay.explanation.hosts import HostView
 from headtail.replay.explanation.layers import Layer, Stretch, length
 from headtail.replay.explanation.result import Breakdown
 from headtail.replay.timeline import TimedOp, TimedSpan
-
-Covered = list[Stretch[tuple[TimedOp | None, TimedOp]]]  # with the next op to compute, and the op that runs
 
 
 class Transfers(dict[TimedOp, int]):
@@ -28,7 +26,7 @@ class DeviceView:
     """It runs from the first op or step to the last, so a step's wait for its first op counts too."""
 
     def __init__(
-        self, streams: list[list[TimedOp]], host: HostView, transfers: Mapping[TimedOp, int], is_hung: bool
+        self, streams: list[list[TimedOp]], host: HostView, transfers: Mapping[TimedOp, int]
     ) -> None:
         self.streams, self.host = streams, host
         self.rank, self.device = streams[0][0].lane.rank, streams[0][0].lane.device
@@ -40,16 +38,14 @@ class DeviceView:
                     by_kind[op.work.kind].append((op.head_ns, end_ns, op))
         self.controls = Layer.of_first(by_kind.pop(WorkKind.CONTROL))
         self.work = Layer.of_first(stretch for stretches in by_kind.values() for stretch in stretches)
-        edges = [
-            *(host.window() or ()),
-            *(ns for s in self.work.stretches[:1] + self.work.stretches[-1:] for ns in s[:2]),
-        ]
+        work = self.work.stretches
+        edges = [*(host.window() or ()), *((work[0][0], work[-1][1]) if work else ())]
         self.start_ns, self.end_ns = min(edges, default=0), max(edges, default=0)
 
         moving, waiting = [], []
         for head_ns, tail_ns, op in by_kind[WorkKind.COMM]:
-            alone_ns = 0 if is_hung and not op.finished else tail_ns - head_ns
-            came_ns = max(head_ns, tail_ns - (transfers.get(op, alone_ns) if op.finished else alone_ns))
+            # One that is still open is taken to wait, and one whose peers were not recorded to transfer.
+            came_ns = tail_ns - transfers.get(op, tail_ns - head_ns) if op.finished else tail_ns
             waiting.append((head_ns, came_ns, op))
             moving.append((came_ns, tail_ns, op))
         self.compute = Layer.of_first(by_kind[WorkKind.COMPUTE])
@@ -58,9 +54,7 @@ class DeviceView:
         self.memory, _ = Layer.of_first(by_kind[WorkKind.MEMORY]).split(rest)
 
     def breakdown(self) -> Breakdown:
-        parts = [length(stretches) for stretches in self._classes()]
-        total_ns = self.end_ns - self.start_ns
-        return Breakdown(total_ns, *parts, total_ns - sum(parts))  # type: ignore[call-arg]
+        return _with_idle(self.end_ns - self.start_ns, [length(stretches) for stretches in self._classes()])
 
     def step_windows(self) -> list[Stretch[TimedSpan]]:
         """A step lasts until what it launched is done, since the host may run far ahead of the device."""
@@ -88,13 +82,14 @@ class DeviceView:
         for column, stretches in enumerate(self._classes()):
             for start_ns, end_ns, (_, step) in layer.split(stretches)[0]:
                 parts[step][column] += end_ns - start_ns
-        return {
-            step: Breakdown(end_ns - start_ns, *parts[step], end_ns - start_ns - sum(parts[step]))  # type: ignore[call-arg]
-            for start_ns, end_ns, step in windows
-        }
+        return {step: _with_idle(end_ns - start_ns, parts[step]) for start_ns, end_ns, step in windows}
 
-    def _classes(self) -> list[list[Stretch[object]]]:
-        return [self.compute.stretches, self.transfer, self.peer_wait, self.memory]  # type: ignore[list-item]
+    def _classes(self) -> list[Sequence[Stretch[object]]]:
+        return [self.compute.stretches, self.transfer, self.peer_wait, self.memory]
+
+
+def _with_idle(total_ns: int, busy_ns: list[int]) -> Breakdown:
+    return Breakdown(*[total_ns, *busy_ns, total_ns - sum(busy_ns)])
 
 
 def _backlog_end_ns(ops: list[TimedOp]) -> int | None:

@@ -153,6 +153,7 @@ class _Writer:
         for leg in self._path:
             if leg.kind is PathKind.COMM and isinstance(leg.on, TimedOp):
                 on_path_ns[group_title(leg.on)] += leg.end_ns - leg.start_ns
+        told_ns = max((row.delay_ns for row in self._run.straggler_causes), default=0)
         for row in self._run.groups:
             where = f" in group {short_name(row.group)}" if row.group else ""
             ns = (row.exposed_ns if row.transfer_ns is None else row.transfer_ns) // self._devices
@@ -163,13 +164,11 @@ class _Writer:
             yield self._finding(
                 FindingKind.COMM, ns, text, advice, on_path_ns[row.group] if self._run.by_rank else None
             )
-            if row.waiting_ns and not self._run.stragglers:
-                ns = row.waiting_ns // self._devices
-                text = (
-                    f"Ranks wait for each other{where} {self._part(ns)}, and no one rank stands out as slow."
-                )
-                advice = "Look for work that varies from step to step, or for a pipeline's bubble."
-                yield self._finding(FindingKind.COMM, ns, text, advice)
+            # What a straggler accounts for has been told with it.
+            if (ns := (row.waiting_ns or 0) // self._devices) > 2 * told_ns:
+                text = f"Ranks wait for each other{where} for {self._part(ns)}."
+                advice = "Look for a pipeline's bubble, or for work that varies from step to step."
+                yield self._finding(FindingKind.COMM, ns - told_ns, text, advice)
 
     def copies(self) -> Iterator[Finding]:
         names = {row.name: row for row in self._run.copies}

@@ -144,6 +144,7 @@ def own_times(threads: Iterable[list[TimedSpan]], names: SpanNames) -> list[Host
     counts: Counter[str] = Counter()
     totals_ns: Counter[str] = Counter()
     for label, count in labels.items():
-        counts[names[label]] += count
-        totals_ns[names[label]] += own_ns[label]
+        if not names.is_step[label]:
+            counts[names[label]] += count
+            totals_ns[names[label]] += own_ns[label]
     return [HostTime(name, counts[name], ns) for name, ns in totals_ns.most_common() if ns > 0]

@@ -107,7 +107,7 @@ class GroupTime:
     waiting_ns: int | None  # the part of that before the slowest rank came; None where no peer was recorded
     transfer_ns: int | None
     size_bytes: int | None
-    slowest: int | None  # the rank that the others waited for longest
+    slowest: int | None  # the rank that the others waited for longest, which may itself have waited elsewhere
 
 
 @attrs.frozen

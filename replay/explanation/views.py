@@ -31,9 +31,8 @@ class RunView:
             self.hosts[lane.rank].launchers.update({op.call.lane for op in ops if op.call})
             if lane.clock is Clock.DEVICE and any(op.head_ns is not None for op in ops):
                 streams[lane.rank, lane.device].append(ops)
-        is_hung = run.diagnosis.verdict.is_finding
         self.devices = [
-            DeviceView(streams[rank, device], self.hosts[rank], self.transfers, is_hung)
+            DeviceView(streams[rank, device], self.hosts[rank], self.transfers)
             for rank, device in sorted(streams)
         ]
 

@@ -38,7 +38,7 @@ def explanation_lines(explanation: Explanation, most: int) -> list[str]:
         *tables.launches(),
         *tables.host(),
     ]
-    lines = [*_findings(explanation), *map(doubtful, explanation.notes)]
+    lines = [*map(doubtful, explanation.notes), *_findings(explanation)]
     if details:
         lines += ["", _overview(explanation), *details]
     return lines or ["No time passes in this run."]
@@ -145,7 +145,7 @@ class _Tables:
             )
             for row in self._run.groups
         )
-        header = ("Groups", "ranks", "ops", "size", "total", "exposed", "waiting", "transfer", "slowest rank")
+        header = ("Groups", "ranks", "ops", "size", "total", "exposed", "waiting", "transfer", "waited for")
         return table(header, rows, left=2, most=self._most)
 
     def path(self) -> list[str]:

@@ -37,8 +37,7 @@ def align(ops: list[TimedOp], reference: list[TimedOp]) -> Iterable[tuple[int, T
     fits = _fits(ops, reference)
     if fits and _meet(ops, reference, fits[0]):
         return enumerate(ops, fits[0].shift)
-    by_skew = (_by_tails(ops, reference, fit.skew_ns) for fit in fits[:3])
-    return max([_by_tails(ops, reference, 0), *(pairs for pairs in by_skew if len(pairs) > 2)], key=len)
+    return _by_tails(ops, reference, _likeliest_skew_ns(ops, reference))
 
 
 def alike(one: Work, other: Work) -> bool:
@@ -75,17 +74,26 @@ def _pairs(ops: list[TimedOp], reference: list[TimedOp], shift: int) -> range:
 
 def _meet(ops: list[TimedOp], reference: list[TimedOp], fit: _Fit) -> bool:
     """Whether nearly all pairs are alike, and were in their collective at the same moment."""
-    pairs, missed = _pairs(ops, reference, fit.shift), 0
+    pairs, skew_ns, missed = _pairs(ops, reference, fit.shift), fit.skew_ns, 0
     for place in pairs:
         one, other = ops[place], reference[place + fit.shift]
+        off_ns = _tail_ns(one) - _tail_ns(other) - skew_ns
         if not alike(one.work, other.work):
             missed += 1
-        elif one.head_ns is not None and other.head_ns is not None and one.work.call not in _ONE_WAY_CALLS:
-            apart_ns = max(
-                one.head_ns - fit.skew_ns - _tail_ns(other), other.head_ns + fit.skew_ns - _tail_ns(one)
-            )
-            missed += apart_ns > _TOGETHER_NS and one.finished and other.finished
+        elif abs(off_ns) <= _TOGETHER_NS:
+            skew_ns += off_ns  # clocks drift
+        elif one.took_ns is not None and other.took_ns is not None and one.work.call not in _ONE_WAY_CALLS:
+            missed += abs(off_ns) > (one.took_ns if off_ns > 0 else other.took_ns) + _TOGETHER_NS
     return missed <= len(pairs) // 20
+
+
+def _likeliest_skew_ns(ops: list[TimedOp], reference: list[TimedOp]) -> int:
+    """0, unless some skew lines up most of the first ops."""
+    sample = ops[:_SAMPLE]
+    skews_ns = [_tail_ns(op) - _tail_ns(other) for op in ops[:3] for other in reference[:_NEAR_SHIFTS]]
+    hits = {skew_ns: len(_by_tails(sample, reference, skew_ns)) for skew_ns in (0, *skews_ns)}
+    best_ns = max(hits, key=hits.__getitem__)
+    return best_ns if hits[best_ns] > max(2, len(sample) // 2) else 0
 
 
 def _shift_by_clock(ops: list[TimedOp], reference: list[TimedOp]) -> int:
