@@ -19,7 +19,10 @@ def link_threads(plan: Plan, programs: list[Program], driving: Container[Program
     _link_queue(plan, programs)
     played = [leader, *(p for p in helpers if p in driving or p.steps or p.stops or p in autograd)]
     for program in played:  # which grows by the threads that these wait for
+        wakers = [other for other in (leader, *autograd) if other is not program]
         others = [other for other in programs if other is not program and other.thread.frames]
+        if program in autograd:  # it has no use for the main thread, but to be woken
+            others = [other for other in others if other is not leader]
         for moment in _silences(program):
             for other in others:
                 sure = program is leader and other in autograd
@@ -27,7 +30,7 @@ def link_threads(plan: Plan, programs: list[Program], driving: Container[Program
                     played.append(other)
             if program is not leader and not program.thread.is_working(moment):
                 sure = program in autograd or program not in driving
-                _wake(plan, program, moment, [p for p in (leader, *autograd) if p is not program], sure)
+                _wake(plan, program, moment, wakers, sure)
     for program in helpers:
         if program not in played:
             program.follows = leader

@@ -47,10 +47,14 @@ class Playback:
             thread.resume()
         self.simulator.advance()
         # The recording did not hang, so a cycle comes from a wait that was inferred wrongly.
-        for op in sorted((op for op in self.ops if not op.done), key=attrgetter("task.tail_ns")):
+        stuck = [(op, ahead) for ahead, op in itertools.pairwise([None, *self.ops]) if op and not op.done]
+        for op, ahead in sorted(stuck, key=lambda pair: pair[0].task.head_ns):
+            late_ns = (
+                ahead.tail_ns - ahead.task.tail_ns if ahead and ahead.done and ahead.lane is op.lane else 0
+            )
             while not op.done:
                 self.forced += 1
-                op.force()
+                op.force(late_ns)
                 self.simulator.advance()
 
     def tell(self, links: Iterable[Link], at_ns: int, factor: float, cause: Cause) -> None:
@@ -117,11 +121,13 @@ class PlayedOp(Op):
             self.simulator.call_at(self.tail_ns, self.finish)
             self.playback.tell(self.task.from_tail, self.tail_ns, self.factor, (self, True))
 
-    def force(self) -> None:
+    def force(self, late_ns: int) -> None:
+        """Starts it, or else lets it leave its collective, as it did in the recording but that much later."""
         if self.unheard > 0:
             self.unheard = 1
-            self.allow(self.head_ns if self.cause else self.simulator.now_ns, None)
+            self.allow(self.task.head_ns + late_ns, None)
         else:
+            self.time_ns += self.task.tail_ns - self.task.head_ns - self.task.time_ns
             self.run()
 
 
