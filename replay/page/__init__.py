@@ -16,8 +16,8 @@ from headtail.replay.page.charts import rank_chart, step_chart
 from headtail.replay.page.picture import picture_of
 from headtail.replay.page.progress import progress_grid, rank_map
 from headtail.replay.page.stream_graph import stream_graphs
-from headtail.replay.page.tables import detail_tables, service_tables
-from headtail.replay.page.text import shown
+from headtail.replay.page.tables import detail_tables, service_lines, service_tables
+from headtail.replay.page.text import shown, with_code
 from headtail.replay.page.wait_graph import wait_graph
 from headtail.replay.run import Run
 
@@ -51,6 +51,7 @@ def report(run: Run, *, title: str = "", ranks: Iterable[int] | None = None) -> 
                 picture=picture_of(run, tags, path, ranks),
                 tables=detail_tables(summary, explanation),
                 service_tables=service_tables(summary),
+                service_lines=service_lines(summary),
                 stream_graphs=stream_graphs(run),
                 style=_joined(_STYLES, "css"),
                 script=script,
@@ -84,6 +85,7 @@ def _templates() -> jinja2.Environment:
         ranks=units.format_ranks,
         name_ranks=units.name_ranks,
         count_of=units.count_of,
+        with_code=with_code,
         number="{:,}".format,
     )
     return environment

@@ -24,7 +24,7 @@ from headtail.replay.page.text import clean, clipped
 from headtail.replay.run import Run
 from headtail.replay.timeline import TimedOp, TimedSpan
 
-MAX_SLICES = 1_500_000  # about 10 MB of page
+MAX_SLICES = 1_000_000  # about 10 MB of page
 IN_RANK_ORDER = 16  # of more devices than this, the ones that matter come first
 
 _Row = dict[str, Any]
@@ -36,6 +36,7 @@ class Picture:
     left_out: list[int]  # ranks
     classes: set[str]
     has_open: bool
+    has_marks: bool
     has_path: bool
 
 
@@ -45,9 +46,12 @@ def picture_of(
     diagnosis = run.diagnosis
     devices = tracks_of(run, ranks)
     if len(devices) > IN_RANK_ORDER:
-        nearest = {rank for wait in diagnosis.waits[:1] for rank in wait.ranks[:IN_RANK_ORDER]}
+        direct = (wait.ranks for wait in diagnosis.waits if not tags.keys().isdisjoint(wait.waits_for))
+        nearest = set(min(direct, key=len, default=[]))
         devices.sort(key=lambda device: (device.rank not in tags, device.rank not in nearest))
-    sizes = itertools.accumulate(sum(map(len, [*d.threads.values(), *d.streams.values()])) for d in devices)
+    sizes = itertools.accumulate(
+        sum(map(len, d.threads.values())) + sum(map(len, d.streams.values())) for d in devices
+    )
     fitting = len(devices) if ranks is not None else max(1, sum(size <= MAX_SLICES for size in sizes))
     packer = _Packer(run.start_ns, legs)
     drawn = [packer.device(device, tags.get(device.rank, "")) for device in devices[:fitting]]
@@ -61,9 +65,10 @@ def picture_of(
         "kinds": packer.kinds,
     }
     packed = Markup(base64.b64encode(zlib.compress(msgspec.json.encode(document), 2)).decode())
-    has_open = any(row["open"] for device in drawn for lane in device["lanes"] for row in lane["rows"])
+    rows = [row for device in drawn for lane in device["lanes"] for row in lane["rows"]]
+    has_open, has_marks = any(row["open"] for row in rows), any("isMarks" in row for row in rows)
     left_out = [device.rank for device in devices[fitting:]]
-    return Picture(packed, left_out, {kind[1] for kind in packer.kinds}, has_open, bool(legs))
+    return Picture(packed, left_out, {kind[1] for kind in packer.kinds}, has_open, has_marks, bool(legs))
 
 
 class _Packer:

@@ -1,4 +1,4 @@
-"""A compiled graph's streams as columns, with the events between them. Only nodes that an event touches are named."""
+"""A compiled graph's streams as columns, with the events between them."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 import attrs
 
+from headtail.actors.services.compiled.summary import summarise
+from headtail.actors.services.compiled.tasks import SIGNAL_TYPES
 from headtail.events.graphs import Model
 from headtail.events.units import count_of
 from headtail.replay.page.text import clipped
@@ -13,7 +15,8 @@ from headtail.replay.run import Run
 
 MAX_MODELS = 12
 MAX_EVENTS = 400
-_COLUMN, _ROW, _TOP = 210, 30, 64
+ALL_NAMED = 24  # a model of up to this many nodes has each one named
+_COLUMN, _ROW, _TOP = 210, 30, 48
 _EVENT = re.compile(r'^S\d+N(\d+)->S\d+N(\d+)\[label="(\w+)"', re.MULTILINE)
 
 
@@ -39,9 +42,6 @@ class StreamGraph:
 def stream_graphs(run: Run) -> list[StreamGraph]:
     devices = run.runtime.devices.values()
     graphs = dict.fromkeys(graph for device in devices for graph in device.graphs.graphs.values())
-    if not graphs:
-        return []
-    from headtail.actors.services.compiled.summary import summarise
 
     models = [
         (model, summarise(graph).stream_graph.get(model.name)) for graph in graphs for model in graph.models
@@ -56,12 +56,14 @@ def _draw(model: Model, dot: str) -> StreamGraph:
     shown = events[:MAX_EVENTS]
     by_stream: defaultdict[int, list[int]] = defaultdict(list)
     for position, node in enumerate(model.nodes):
-        if node.stream >= 0:
+        if node.stream >= 0 and node.type not in SIGNAL_TYPES:
             by_stream[node.stream].append(position)
     left = {stream: 16 + column * _COLUMN for column, stream in enumerate(sorted(by_stream))}
     named = {k for event in shown for k in event[:2]} | {
         k for ks in by_stream.values() for k in (ks[0], ks[-1])
     }
+    if len(model.nodes) <= ALL_NAMED:
+        named.update(*by_stream.values())
     nodes = {
         k: Mark(
             left[model.nodes[k].stream],
@@ -71,7 +73,7 @@ def _draw(model: Model, dot: str) -> StreamGraph:
         )
         for k, row in _rows(model, sorted(named), shown)
     }
-    streams = [Mark(x, 16, f"Stream {s}", count_of(len(by_stream[s]), "node")) for s, x in left.items()]
+    streams = [Mark(x, 16, f"Stream {s}", count_of(len(by_stream[s]), "op")) for s, x in left.items()]
     arrows = [(_arrow(nodes[record], nodes[wait]), name) for record, wait, name in shown]
     height = max((node.y for node in nodes.values()), default=0) + _ROW
     return StreamGraph(
@@ -101,4 +103,4 @@ def _rows(
 def _arrow(record: Mark, wait: Mark) -> str:
     """It crosses between two rows, where there are no names."""
     across, side = wait.y - _ROW // 2, 12 if wait.x > record.x else -12
-    return f"M{record.x},{across - 8} q0,8 {side},8 H{wait.x - side} q{side},0 {side},9"
+    return f"M{record.x},{record.y} V{across - 8} q0,8 {side},8 H{wait.x - side} q{side},0 {side},9"

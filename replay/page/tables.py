@@ -1,5 +1,6 @@
 """The page's tables. Each column names a field of the rows that the summary or the explanation holds."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -11,6 +12,7 @@ from headtail.events.units import format_ranks, format_size, format_time
 from headtail.replay.explanation.result import Explanation
 from headtail.replay.page.text import clean, clipped
 from headtail.replay.summary import Summary
+from headtail.replay.text.services import services_lines
 
 MAX_ROWS = 2000
 
@@ -100,7 +102,7 @@ def detail_tables(summary: Summary, explanation: Explanation) -> list[Table]:
             *(Column("rank", "rank", str), _count("device"), _text("machine", "host"), *counts, *times),
         ),
     ]
-    return [table for table in tables if table.rows]
+    return [table for table in tables if len(table.columns) > 1]
 
 
 @attrs.frozen
@@ -147,9 +149,16 @@ def service_tables(summary: Summary) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
+def service_lines(summary: Summary) -> list[str]:
+    """The op counter, its heartbeat, the stopwatches and the profiler, worded as on a terminal."""
+    return [re.sub(r"\x1b\[[\d;]*m", "", line) for line in services_lines(summary, 40)[1:]]
+
+
 def _table(title: str, rows: Sequence[Any], *columns: Column) -> Table:
-    """A column with nothing in it is left out."""
+    """A column of blanks or zeros is left out."""
     values = {column: list(map(attrgetter(column.field), rows[:MAX_ROWS])) for column in columns}
-    kept = [column for column in columns if any(value not in (None, "") for value in values[column])]
+    kept = [
+        column for column in columns if column is columns[0] or any(v or v is False for v in values[column])
+    ]
     cells = [list(map(column.cell, values[column])) for column in kept]
     return Table(title, kept, [list(row) for row in zip(*cells, strict=True)], len(rows))

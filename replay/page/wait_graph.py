@@ -4,13 +4,13 @@ from collections import Counter
 
 import attrs
 
-from headtail.events.units import count_of, format_ranks
+from headtail.events.units import count_of, name_ranks
 from headtail.replay.diagnosis.result import Cause, Diagnosis, Wait
 from headtail.replay.page.text import clipped
 
 MAX_WAITS = 18
-WIDTH, HEIGHT = 232, 68
-_COLUMN, _ROW, _MARGIN = WIDTH + 56, HEIGHT + 16, 28
+WIDTH, HEIGHT = 240, 68
+_COLUMN, _ROW, _MARGIN = WIDTH + 48, HEIGHT + 16, 28
 _CAUSES = {
     Cause.NOT_LAUNCHED: "never launched it",
     Cause.STUCK: "launched it, but is stuck",
@@ -32,10 +32,10 @@ class Box:
 
     @property
     def title(self) -> str:
-        listed = format_ranks(self.ranks, 3)
-        if len(listed) > 22:
-            return f"{count_of(len(self.ranks), 'rank')}: {min(self.ranks)}, …"
-        return f"Rank{'s' * (len(self.ranks) > 1)} {listed}"
+        named = name_ranks(self.ranks).capitalize()
+        return (
+            named if len(named) <= 27 else f"{count_of(len(self.ranks), 'rank')}, from {min(self.ranks)} on"
+        )
 
 
 @attrs.frozen
@@ -49,10 +49,10 @@ class WaitGraph:
 
 
 def wait_graph(diagnosis: Diagnosis) -> WaitGraph | None:
-    if not diagnosis.waits:
-        return None
     boxes = _boxes(diagnosis, diagnosis.waits[:MAX_WAITS])
     edges = [(a, b) for a in boxes for b in boxes if a is not b and not a.waits_for.isdisjoint(b.ranks)]
+    if not edges and (diagnosis.sides or not diagnosis.waits):
+        return None
     _assign_columns(boxes, edges)
     sizes, placed = Counter(box.column for box in boxes), Counter[int]()
     tallest = max(sizes.values())
@@ -61,7 +61,7 @@ def wait_graph(diagnosis: Diagnosis) -> WaitGraph | None:
         box.y = 2 + (2 * placed[box.column] + tallest - sizes[box.column]) * _ROW // 2
         placed[box.column] += 1
     arrows = [_arrow(a, b) for a, b in edges]
-    width, height = max(box.x for box in boxes) + WIDTH + _MARGIN * 2, tallest * _ROW
+    width, height = max(box.x for box in boxes) + WIDTH + _MARGIN + 4, tallest * _ROW
     return WaitGraph(boxes, arrows, width, height, max(0, len(diagnosis.waits) - MAX_WAITS))
 
 
@@ -69,7 +69,12 @@ def _boxes(diagnosis: Diagnosis, waits: list[Wait]) -> list[Box]:
     culprits = frozenset(diagnosis.culprits)
     boxes = []
     for wait in waits:
-        lines = [clipped(f"in {wait.op}", 32), clipped(f"of group {wait.group}", 32) if wait.group else ""]
+        awaited = f"for {name_ranks(wait.waits_for)}"
+        if not wait.waits_for or len(awaited) > 26:
+            awaited = (
+                f"for {count_of(len(wait.waits_for), 'rank')}" if wait.waits_for else "for whom is not known"
+            )
+        lines = [clipped(f"in {wait.op}{f' of {wait.group}' if wait.group else ''}", 33), awaited]
         for ranks in (culprits.intersection(wait.ranks), frozenset(wait.ranks) - culprits):
             if ranks:
                 boxes.append(Box(ranks, ranks <= culprits, lines, frozenset(wait.waits_for)))

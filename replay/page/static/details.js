@@ -11,14 +11,13 @@ function element(tag, children, className = "") {
 }
 
 function describe({ picture, scale }, row, index) {
-  const { name, type, about } = picture.kinds[row.kind[index]];
+  const { type, about } = picture.kinds[row.kind[index]];
   const flags = row.flags[index];
   const start = formatMoment(row.start[index], Math.min(1 / scale, row.length[index] / 10 || Infinity));
   const delay = row.delay?.[index];
-  const seq = row.seq?.[index];
   const took = flags & OPEN ? `since ${start}` : `${formatTime(row.length[index])}, from ${start}`;
   const lines = [
-    [TYPE_NAMES[type] ?? type, seq === undefined ? "" : `#${seq}`, about].filter(Boolean).join(" · "),
+    [TYPE_NAMES[type] ?? type, about].filter(Boolean).join(" · "),
     row.isMarks ? `launched at ${start}${flags & OPEN ? "" : "; finished at a time that is not known"}` : took,
     delay > 0 && `queued for ${formatTime(delay)} before`,
     row.lane && `${row.lane.device.title}, ${row.lane.title}${flags & CRITICAL ? " · on the critical path" : ""}`,
@@ -26,7 +25,7 @@ function describe({ picture, scale }, row, index) {
   ];
   const unfinished = picture.isHang ? "Never finished" : "Open when the record ends";
   return [
-    element("b", name),
+    element("b", titleOf(picture, row, index)),
     ...(flags & OPEN ? [element("p", unfinished, picture.isHang ? "never" : "")] : []),
     ...lines.filter(Boolean).map((line) => element("p", line)),
   ];

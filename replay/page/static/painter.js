@@ -1,4 +1,4 @@
-// Draws the timeline on its canvas. Slices too narrow to see share a pixel, as dark as they fill it.
+// Draws the timeline on its canvas. Slices too narrow to see share a pixel, as tall as they fill it.
 
 const HOST_TYPES = new Set(["user", "operator", "python", "api"]);
 const DIMMED = 0.16;
@@ -38,6 +38,8 @@ class Painter {
     context.rect(gutter, 0, width, height);
     context.clip();
     for (const at of this.ticks()) this.fill("line", timeline.x(at), 0, 1, height, 0.6);
+    const { end, duration } = timeline.picture;
+    if (end > duration) this.fill("quiet", timeline.x(duration), 0, 1, height, 0.7);
     this.font(11);
     for (const line of lines) for (const row of line.rows) this.row(line, row, line.top + offset);
     this.overlay(lines, offset);
@@ -70,7 +72,7 @@ class Painter {
     const middle = y + line.height / 2 + 0.5;
     const isHeading = line.type === "device" || line.type === "path";
     if (line.type === "device") {
-      if (line.device.unfolded) this.fill("tint", 0, y, width, line.height);
+      if (!line.rows.length) this.fill("tint", 0, y, width, line.height);
       this.fill("line", 0, y, width, 1);
     }
     if (selected?.line === line) this.fill("focus", 0, y + 1, 3, line.height - 1);
@@ -89,6 +91,7 @@ class Painter {
   band(line, type, y) {
     if (line.type === "path") return [y + 5, line.height - 10];
     if (line.type !== "device") return [y + 1, line.height - 2];
+    if (!line.device.isMixed) return [y + 4, line.height - 7];
     return type === "comm" ? [y + 14, 7] : [y + 4, 9];
   }
 
@@ -97,8 +100,9 @@ class Painter {
     const { from, to, scale, gutter, width } = timeline;
     const { start, end, flags } = row;
     const thin = { pixel: -1, filled: 0, weight: 0, index: 0 };
+    const narrowest = row.isMarks ? 3 : 1;
     const flush = () => {
-      if (thin.weight) this.slice(line, row, thin.index, y, thin.pixel, 1, Math.min(1, 0.5 + thin.filled));
+      if (thin.weight) this.slice(line, row, thin.index, y, thin.pixel, narrowest, Math.min(1, thin.filled));
       thin.filled = thin.weight = 0;
     };
     for (let i = 0; i < row.count; i++) {
@@ -120,22 +124,24 @@ class Painter {
     flush();
   }
 
-  slice(line, row, i, y, x, width, density) {
+  slice(line, row, i, y, x, width, filled) {
     const { timeline } = this;
-    const { name, type } = timeline.picture.kinds[row.kind[i]];
+    const { type } = timeline.picture.kinds[row.kind[i]];
     const flags = row.flags[i];
     const [top, height] = this.band(line, type, y);
-    const alpha = timeline.stands(row, i) ? density : DIMMED;
+    const alpha = timeline.stands(row, i) ? 1 : DIMMED;
     let ink = HOST_TYPES.has(type) ? "ink" : "on-colour";
     if (flags & OPEN) {
       ink = timeline.picture.isHang ? "bad" : "quiet";
       this.hatch(ink, x, top, width, height, alpha, row.isMarks && !(flags & REACHED));
     } else {
-      this.fill(type, x, top, width > 3 ? width - 1 : width, height, alpha);
+      const solid = Math.ceil(height * filled);
+      if (solid < height) this.fill(type, x, top, width, height - solid, alpha * 0.4);
+      this.fill(type, x, top + height - solid, width > 3 ? width - 1 : width, solid, alpha);
     }
-    if (flags & CRITICAL && line.type !== "device") this.fill("ink", x, top + height - 2, width, 2, alpha * 0.8);
+    if (flags & CRITICAL && line.type !== "device") this.fill("ink", x, top + height - 2, width, 2, alpha * (filled < 1 ? 0.45 : 0.8));
     if (width < 30 || height < 12) return;
-    const label = name.replace(/^void |\(anonymous namespace\)::|at::native::/g, "");
+    const label = titleOf(timeline.picture, row, i);
     const room = Math.min(this.context.measureText(label.slice(0, width / 3)).width + 8, width - 2);
     if (flags & OPEN) this.fill(ink === "bad" ? "bad-tint" : "tint", x + 1, top + 1, room, height - 2, alpha);
     this.text(alpha < 1 ? "quiet" : ink, label, x + 4, top + height / 2, width - 8, alpha < 1 ? 0.6 : 1);
@@ -165,7 +171,6 @@ class Painter {
   overlay(lines, offset) {
     const { context, timeline } = this;
     const { picture, selected, cursor, height } = timeline;
-    if (picture.end > picture.duration) this.fill("quiet", timeline.x(picture.duration), 0, 1, height, 0.7);
     if (cursor !== null) this.fill("focus", Math.floor(timeline.x(cursor)), 0, 1, height);
     if (!selected?.row || !lines.includes(selected.line)) return;
     const { line, row, index } = selected;

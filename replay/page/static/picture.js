@@ -20,10 +20,14 @@ async function readPicture(text) {
       lane.rows.forEach((row, depth) => picture.rows.push(Object.assign(unpack(row), { lane, depth })));
     }
     device.streamRows = device.lanes.filter((lane) => lane.type === "stream").flatMap((lane) => lane.rows);
+    const isComm = (kind) => picture.kinds[kind].type === "comm";
+    const has = (test) => device.streamRows.some((row) => row.kind.some(test));
+    device.isMixed = has(isComm) && has((kind) => !isComm(kind));
+    device.canFold = device.lanes.length > 1 || device.lanes[0].rows.length > 1;
   }
   unpack(picture.path);
   // Work that never ends often starts at the very end, and needs room to be seen.
-  const room = picture.rows.some((row) => row.open.length) ? 1.1 : 1;
+  const room = picture.rows.some((row) => row.open.length) ? 1.12 : 1;
   picture.end = Math.max(picture.duration, 1) * room;
   for (const row of picture.rows) stretchOpen(row, picture.end);
   return picture;
@@ -50,6 +54,10 @@ function stretchOpen(row, end) {
     row.flags[i] |= STRETCHED;
     row.end[i] = end;
   }
+}
+
+function titleOf({ kinds }, row, i) {
+  return kinds[row.kind[i]].name + (row.seq?.[i] === undefined ? "" : ` #${row.seq[i]}`);
 }
 
 // The same rule as `format_time`.

@@ -14,6 +14,12 @@ function unfoldAtFirst({ devices }) {
   for (const device of devices) device.unfolded = allFit || device === first;
 }
 
+function overviewRows({ streamRows, lanes }) {
+  const timed = streamRows.filter((row) => !row.isMarks);
+  if (timed.some((row) => row.open.length)) return timed; // what is queued behind it would only hide it
+  return streamRows.length ? streamRows : lanes[0].rows.slice(0, 1);
+}
+
 function layOut(picture) {
   const lines = [];
   let top = 0;
@@ -23,9 +29,10 @@ function layOut(picture) {
   };
   if (picture.path.count) add("path", { label: "critical path", rows: [picture.path] });
   for (const device of picture.devices) {
-    const overview = device.streamRows.length ? device.streamRows : device.lanes[0].rows.slice(0, 1);
-    add("device", { label: device.title, device, folds: device, rows: device.unfolded ? [] : overview });
-    if (!device.unfolded) continue;
+    const folds = device.canFold ? device : null;
+    const isOpen = folds && device.unfolded;
+    add("device", { label: device.title, device, folds, rows: isOpen ? [] : overviewRows(device) });
+    if (!isOpen) continue;
     for (const lane of device.lanes) {
       top += 3;
       const folds = lane.rows.length > foldedRows(lane) ? lane : null;

@@ -38,6 +38,7 @@ class Timeline {
     const { lines, height } = layOut(this.picture);
     this.lines = lines;
     byId("rows").style.height = `${AXIS + height}px`;
+    byId("unfold").hidden = !this.picture.devices.some((device) => device.canFold);
     byId("unfold").textContent = this.picture.devices.every((d) => d.unfolded) ? "Fold all" : "Unfold all";
     this.measure();
   }
