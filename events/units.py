@@ -64,8 +64,14 @@ def parse_ranks(text: str) -> list[int]:
 
 def format_time(ns: float) -> str:
     """Three figures in the unit that suits: `1.23 ms`."""
-    for unit, size in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
-        if abs(ns) >= 0.9995 * size:
+    for unit, size, least in (
+        ("h", 3600e9, 3),
+        ("min", 60e9, 5),
+        ("s", 1e9, 1),
+        ("ms", 1e6, 1),
+        ("µs", 1e3, 1),
+    ):
+        if abs(ns) >= 0.9995 * least * size:
             return f"{_three_figures(ns / size)} {unit}"
     return f"{ns:.0f} ns" if ns else "0"
 
@@ -89,7 +95,7 @@ def format_ranks(ranks: Iterable[int], most: int = 6) -> str:
     """`0-3, 8` or `1, 9, …, 121`; past `most` runs, the rest is counted."""
     left = sorted(set(ranks))
     runs: list[str] = []
-    while left and len(runs) < most:
+    while left and (len(runs) < most or len(left) <= 2):
         stride = left[1] - left[0] if len(left) > 1 else 1
         length = 1 + sum(1 for _ in itertools.takewhile(stride.__eq__, map(int.__sub__, left[1:], left)))
         if stride == 1 and length > 2:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from headtail.events.errors import InputError as InputError
     from headtail.replay.comparison import diff as diff
     from headtail.replay.explanation import explain as explain
+    from headtail.replay.graphs.files import read_graph as read_graph
     from headtail.replay.loading import load as load
     from headtail.replay.page import report as report
     from headtail.replay.prediction import whatif as whatif
@@ -23,6 +24,7 @@ _HOMES = {
     "diff": "replay.comparison",
     "explain": "replay.explanation",
     "load": "replay.loading",
+    "read_graph": "replay.graphs.files",
     "record": "actors.live",
     "report": "replay.page",
     "simulate": "scenarios.launcher",

@@ -22,7 +22,7 @@ def find_parts(
     claimed: dict[ModuleType, dict[str, InputFile]] = {}
     for source in sources:
         found = False
-        for file in _files_of(source):
+        for file in files_of(source):
             if reader := next((reader for reader in _readers() if reader.claims(file)), None):
                 found = True
                 claimed.setdefault(reader, {}).setdefault(os.path.realpath(file.path), file)
@@ -40,7 +40,7 @@ def _readers() -> Iterator[ModuleType]:
     return (importlib.import_module(f"headtail.replay.readers.{name}") for name in FORMATS)
 
 
-def _files_of(source: os.PathLike[str] | str) -> Iterator[InputFile]:
+def files_of(source: os.PathLike[str] | str) -> Iterator[InputFile]:
     path = Path(source)
     try:
         if source == STANDARD_INPUT:

@@ -1,10 +1,11 @@
 """Who hung the job, and why. One judge serves simulated runs, dumps, text and live recordings."""
 
 from headtail.actors.runtime import Runtime
+from headtail.events.messages import Source
 from headtail.events.units import count_of
 from headtail.replay.diagnosis import chains, direct, evidence
 from headtail.replay.diagnosis.advice import advice
-from headtail.replay.diagnosis.facts import Facts
+from headtail.replay.diagnosis.facts import Facts, OpenOp, RankFacts
 from headtail.replay.diagnosis.finding import Finding
 from headtail.replay.diagnosis.graph import WaitGraph
 from headtail.replay.diagnosis.paths import reachable
@@ -21,7 +22,7 @@ _DIRECT_RULES = (
 _CHAIN_RULES = (chains.ends_and_cycles, chains.silent_members, chains.by_elimination)
 
 
-def diagnose(runtime: Runtime, midway: bool) -> Diagnosis:
+def judge(runtime: Runtime, midway: bool) -> tuple[Finding, WaitGraph]:
     """`midway` says that the replay was stopped before the record's end."""
     facts = Facts(runtime, midway)
     graph = WaitGraph(facts, chains.roots_of(facts))
@@ -30,19 +31,21 @@ def diagnose(runtime: Runtime, midway: bool) -> Diagnosis:
         or next(filter(None, (rule(graph) for rule in _CHAIN_RULES)), None)
         or chains.nobody(graph)
     )
+    return finding, graph
+
+
+def diagnose(runtime: Runtime, midway: bool) -> Diagnosis:
+    finding, graph = judge(runtime, midway)
+    facts, culprits, headline = graph.facts, finding.culprits, finding.headline
     if finding.verdict is Verdict.HEALTHY:
-        return Diagnosis(finding.verdict, finding.headline, missing=[] if facts.at_rest else facts.silent)
-    return _with_evidence(finding, graph)
-
-
-def _with_evidence(finding: Finding, graph: WaitGraph) -> Diagnosis:
-    facts, culprits = graph.facts, finding.culprits
+        return Diagnosis(
+            finding.verdict, headline, missing=facts.silent if Source.DUMP in facts.sources else []
+        )
     behind = reachable(graph.waiters, finding.roots)
     nodes = list(dict.fromkeys([*behind, *graph.edges]))
-    victims = sorted(chains.ranks_of(behind if len(behind) > len(finding.roots) else nodes) & _waiting(graph))
-    victims = sorted(set(victims) - set(culprits))
-    headline = finding.headline
-    if finding.roots and victims:
+    waiting = {node.rank for node in behind or nodes if isinstance(node, OpenOp | RankFacts)}
+    victims = sorted(waiting.difference(culprits))
+    if behind and victims:
         verb, whom = "waits" if len(victims) == 1 else "wait", "it" if len(culprits) == 1 else "them"
         headline += f"; {count_of(len(victims), 'rank')} {verb} for {whom}"
     return Diagnosis(
@@ -61,7 +64,3 @@ def _with_evidence(finding: Finding, graph: WaitGraph) -> Diagnosis:
         groups=evidence.group_progress(facts, culprits) if graph.edges else [],
         advice=list(advice(facts, finding)),
     )
-
-
-def _waiting(graph: WaitGraph) -> set[int]:
-    return chains.ranks_of([node for node in graph.edges if graph.edges[node] or hasattr(node, "work")])

@@ -72,7 +72,12 @@ def by_elimination(graph: WaitGraph) -> Finding | None:
     for report in facts.said(Joined):
         joined[facts.same_group(report.group, report.lane.rank)].append(report)
     for op in facts.timed_out:
-        if op.group and op.group in joined and not facts.lists_members(op.group) and _is_short(joined[op.group]):
+        if (
+            op.group
+            and op.group in joined
+            and not facts.lists_members(op.group)
+            and _is_short(joined[op.group])
+        ):
             headline = f"{subject([idle[0].rank], 'never launched')} {op_in_group(op, facts)}"
             roots: list[Node] = [*facts.timed_out]
             return Finding(Verdict.HANG, headline, [idle[0].rank], Cause.NOT_LAUNCHED, roots, inferred=True)

@@ -55,8 +55,7 @@ def disagreement(facts: Facts) -> Finding | None:
     else:
         headline = f"{subject(list(works), 'disagree')} on the {differ.about} of {where}, with no majority"
     sides = _sides({rank: arguments(work) for rank, work in works.items()})
-    lines = {rank: work.source for rank, work in works.items() if work.source}
-    return Finding(Verdict.MISMATCH, headline, culprits, Cause.MISMATCH, sides=sides, source_lines=lines)
+    return Finding(Verdict.MISMATCH, headline, culprits, Cause.MISMATCH, sides=sides, disputed=works)
 
 
 def rejected_argument(facts: Facts) -> Finding | None:

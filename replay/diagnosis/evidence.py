@@ -63,8 +63,8 @@ def _last_words(facts: RankFacts) -> Iterator[str]:
 
 def source_lines(facts: Facts, finding: Finding, nodes: list[Node]) -> list[Note]:
     culprits = set(finding.culprits)
-    launched = sorted(finding.source_lines.items(), key=lambda entry: entry[0] not in culprits)
-    lines = [(rank, f"launched it at {line}") for rank, line in launched]
+    launched = sorted(finding.disputed.items(), key=lambda entry: entry[0] not in culprits)
+    lines = [(rank, f"launched it at {work.source}") for rank, work in launched if work.source]
     for host in (facts.ranks[rank] for rank in finding.culprits if not launched):
         if line := host.ops[-1].work.source if host.ops else host.last_source_line:
             lines.append((host.rank, f"last launched at {line}"))

@@ -1,5 +1,7 @@
 """What a rule concludes, and the words that the rules share."""
 
+from collections.abc import Mapping
+
 import attrs
 
 from headtail.actors.agreement import is_transfer
@@ -19,7 +21,7 @@ class Finding:
     cause: Cause | None = None
     roots: list[Node] = attrs.Factory(list)  # the nodes of the graph that the victims wait for
     sides: list[Side] = attrs.Factory(list)
-    source_lines: dict[int, str] = attrs.Factory(dict)  # by rank, where they are not those of its open ops
+    disputed: Mapping[int, Work] = attrs.Factory(dict)  # what each member of a mismatched collective launched
     inferred: bool = False
 
 

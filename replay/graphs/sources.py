@@ -10,7 +10,7 @@ from headtail.events.graphs import CompiledGraph
 from headtail.replay.graphs.files import FORMS, form_of, read_graph, with_options
 from headtail.replay.readers import log
 from headtail.replay.readers.inputs import InputFile, ReadOptions
-from headtail.replay.sources import _files_of
+from headtail.replay.sources import files_of
 
 if TYPE_CHECKING:
     from headtail.replay.run import Run
@@ -52,7 +52,7 @@ def find_graphs(
 
 
 def _inputs_of(source: PathLike[str] | str) -> list[InputFile]:
-    files = [file for file in _files_of(source) if file.named or log.claims(file) or form_of(file)]
+    files = [file for file in files_of(source) if file.named or log.claims(file) or form_of(file)]
     if not files:
         raise InputError("this folder holds no compiled graph", f"headtail looks for a log, {FORMS}", source)
     # GE dumps a graph after each of its many stages, and only the last has the final streams.

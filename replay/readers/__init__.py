@@ -14,4 +14,5 @@ FORMATS = (
     "log",
     "dumps",
     "traces",
+    "text",
 )

@@ -85,6 +85,7 @@ class SizedStep(DeviceStep):
     time: Time | None = None
     size: Size | None = None
     count: Count | list[Count] | None = None
+    out_count: Count | None = None  # where the output is not of the input's size
     dtype: Dtype | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -106,7 +107,10 @@ class SizedStep(DeviceStep):
     def work(
         self, kind: WorkKind, group: GroupId | None = None, call: str = "", peer: int | None = None
     ) -> Work:
-        return Work(self.name, kind, group, call, peer, self.shapes, (), self.dtype or "", self.size_bytes)
+        outputs = () if self.out_count is None else ((self.out_count,),)
+        return Work(
+            self.name, kind, group, call, peer, self.shapes, outputs, self.dtype or "", self.size_bytes
+        )
 
 
 @attrs.define(kw_only=True, slots=False)

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from headtail.commands import common
+from headtail.events.files import whole_file
+from headtail.replay.text.layout import plain
+from headtail.scenarios.extraction import extract
+
+
+@click.command()
+@common.sources_argument
+@click.option(
+    "-o", "--output", type=common.PATH, required=True, metavar="SCENARIO", help="The file to write."
+)
+@common.json_option
+@common.reading_options
+def command(sources: tuple[str, ...], output: Path, as_json: bool, **reading: Any) -> None:
+    """Write a short scenario that hangs in the simulator as the recorded job did."""
+    run = common.load_sources(sources, **reading)
+    text = extract(run)
+    with whole_file(output, run.inputs) as file:
+        file.write(text.encode())
+    diagnosis = run.diagnosis
+    document = {"scenario": str(output), "verdict": diagnosis.verdict, "culprits": diagnosis.culprits}
+    told = f"Wrote {output}, which gives the same verdict and culprits in `headtail run`."
+    common.show(as_json, document, lambda: [plain(f"{diagnosis.headline}."), plain(told)])

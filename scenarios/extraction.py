@@ -1,0 +1,233 @@
+"""A short scenario that hangs in the simulator as a recorded job did.
+
+It holds only the ops that ranks wait in. Every member launches each of them, and the culprits get a fault, so
+taking the fault out gives a healthy job. A deadlock or a mismatch is written as the ranks' differing programs.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from headtail.actors.agreement import elements
+from headtail.actors.links import DTYPE_BYTES
+from headtail.events.errors import InputError
+from headtail.events.values import GroupId, Work, WorkKind
+from headtail.replay.diagnosis import judge
+from headtail.replay.diagnosis.facts import Facts
+from headtail.replay.diagnosis.finding import Finding, group_name
+from headtail.replay.diagnosis.graph import Gathering, WaitGraph
+from headtail.replay.diagnosis.paths import reachable
+from headtail.replay.diagnosis.result import Cause, Verdict
+from headtail.replay.run import Run
+from headtail.scenarios.launcher import failures_of, simulate
+from headtail.scenarios.layout import WORLD, GroupSpec, Layout
+from headtail.scenarios.scenario import parse_scenario
+from headtail.scenarios.writing import scenario_text
+
+Plain = dict[str, Any]
+
+
+@attrs.frozen
+class _Call:
+    """One rank's part in a collective or a transfer."""
+
+    rank: int
+    work: Work
+    members: tuple[int, ...]
+
+
+def extract(run: Run) -> str:
+    """The scenario's text. It has been simulated, and gives the run's verdict and culprits."""
+    finding, graph = judge(run.runtime, midway=run.until_ns is not None)
+    if finding.verdict is Verdict.UNKNOWN:
+        raise InputError(f"there is no hang to reproduce. {finding.headline}", "See `headtail diagnose`")
+    writer = _Writer(graph.facts)
+    faults: list[Plain] = []
+    if finding.verdict is Verdict.HEALTHY:
+        program = writer.steps(_last_collectives(run, graph.facts))
+    elif finding.verdict is Verdict.MISMATCH:
+        program = writer.steps(_disputed(finding))
+    elif finding.cause is Cause.DEADLOCK and any(isinstance(node, Gathering) for node in finding.roots):
+        program = _crossed_programs(writer, finding, graph)
+    else:
+        program, faults = _stalled_program(writer, finding, graph)
+    expect = {"verdict": finding.verdict.value, "culprits": finding.culprits}
+    sections = {
+        "ranks": writer.size,
+        "groups": writer.groups,
+        "program": [*program, {"sync": "all"}],
+        "faults": faults,
+    }
+    comments = [
+        f"{run.diagnosis.headline}.",
+        "Only the shape of the job is recorded here: its times are made up.",
+    ]
+    text = scenario_text(
+        {key: value for key, value in sections.items() if value} | {"expect": expect}, comments
+    )
+    scenario = parse_scenario(text)
+    if failures := failures_of(scenario, simulate(scenario, keep=False)):
+        raise InputError(
+            f"this hang could not be reproduced: in the simulator, {failures[0]}", "Write it by hand"
+        )
+    return text
+
+
+def _last_collectives(run: Run, facts: Facts) -> list[_Call]:
+    ops = (op for stream in run.timeline.streams.values() for op in stream if op.work.peer is None)
+    last = {op.work.group: op.work for op in ops if op.work.group}
+    works = ((attrs.evolve(work, outputs=()), facts.members(group)) for group, work in last.items())
+    return [_Call(rank, work, members) for work, members in works for rank in members]
+
+
+def _disputed(finding: Finding) -> list[_Call]:
+    # Where only text tells of the arguments, each side gets a size of its own.
+    sides = ((number, rank) for number, side in enumerate(finding.sides, start=1) for rank in side.ranks)
+    works = finding.disputed or {rank: attrs.evolve(_any_work(), inputs=((size,),)) for size, rank in sides}
+    members = tuple(sorted(works))
+    return [_Call(rank, works[rank], members) for rank in members]
+
+
+def _any_work() -> Work:
+    return Work("all_reduce", WorkKind.COMM, GroupId("job"), "all_reduce")
+
+
+def _calls(gathering: Gathering, facts: Facts, also: Iterable[int] = ()) -> list[_Call]:
+    work = attrs.evolve(next(iter(gathering.ops.values())).work, outputs=())
+    members = facts.members(gathering.group)
+    if not facts.lists_members(gathering.group):
+        members = tuple(sorted({*members, *(gathering.channel or ()), *also}))
+    if gathering.channel is None:
+        return [_Call(rank, work, members) for rank in members]
+    sender, receiver = gathering.channel
+    ends = ((sender, "send", receiver), (receiver, "recv", sender))
+    return [
+        _Call(rank, attrs.evolve(work, name=call, call=call, peer=peer), members) for rank, call, peer in ends
+    ]
+
+
+def _stalled_program(
+    writer: "_Writer", finding: Finding, graph: WaitGraph
+) -> tuple[list[Plain], list[Plain]]:
+    culprits = finding.culprits
+    nodes = reachable(graph.waiters, finding.roots) or list(graph.edges)
+    gatherings = [node for node in (*nodes, *graph.edges) if isinstance(node, Gathering)]
+    also = culprits if finding.inferred else ()
+    calls = [call for gathering in dict.fromkeys(gatherings) for call in _calls(gathering, graph.facts, also)]
+    everyone = tuple(range(writer.size))
+    steps = writer.steps(calls or [_Call(rank, _any_work(), everyone) for rank in everyone])
+    if not culprits:  # all arrive, and the transport takes longer than the watchdog allows
+        writer.set_timeout(steps[0].get("group", WORLD), "10min")
+        return [steps[0] | {"time": "1h"}], []
+    kind, name = ("kernel", "earlier_kernel") if finding.cause is Cause.STUCK else ("host", "host_work")
+    fault = {"crash" if finding.cause is Cause.NO_RECORD else "stall": name, "ranks": _ranges(culprits)}
+    return [{kind: name, "time": "1ms"}, *steps], [fault]
+
+
+def _crossed_programs(writer: "_Writer", finding: Finding, graph: WaitGraph) -> list[Plain]:
+    """Each rank first launches the op that it waits in, then the others."""
+    gatherings = [node for node in reachable(graph.waiters, finding.roots) if isinstance(node, Gathering)]
+    programs: defaultdict[int, list[tuple[bool, _Call]]] = defaultdict(list)
+    for gathering in gatherings:
+        for call in _calls(gathering, graph.facts):
+            op = gathering.ops.get(call.rank)
+            programs[call.rank].append((op is None or bool(op.ahead), call))
+    first = [call for program in programs.values() for later, call in program if not later]
+    rest = [call for program in programs.values() for later, call in program if later]
+    return [*writer.steps(first), *writer.steps(rest)]
+
+
+class _Writer:
+    """Folds calls into steps, and names their groups."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.size = max(1, facts.size)
+        self.groups: Plain = {}
+        self._names: dict[tuple[GroupId | None, tuple[int, ...]], str] = {}
+        self._layouts: dict[str, Layout] = {}
+        self._taken: set[tuple[str, tuple[int, ...]]] = set()  # two groups of the same members need two names
+
+    def steps(self, calls: Iterable[_Call]) -> list[Plain]:
+        """Like calls share a step. A rank's second such call goes into a second step."""
+        steps: dict[tuple[object, ...], tuple[Plain, list[int]]] = {}
+        repeats: defaultdict[tuple[object, ...], int] = defaultdict(int)
+        for call in calls:
+            step = self._step(call)
+            repeats[call.rank, *step.items()] += 1
+            steps.setdefault((repeats[call.rank, *step.items()], *step.items()), (step, []))[1].append(
+                call.rank
+            )
+        return [
+            step | ({"ranks": _ranges(ranks)} if len(ranks) < self.size else {})
+            for step, ranks in steps.values()
+        ]
+
+    def set_timeout(self, group: str, timeout: str) -> None:
+        spec = self.groups.get(group, {})
+        self.groups[group] = (spec if isinstance(spec, dict) else {"ranks": spec}) | {"timeout": timeout}
+
+    def _step(self, call: _Call) -> Plain:
+        work = call.work
+        step: Plain = {"collective": work.call or work.name}
+        if work.peer is not None:
+            neighbours = {1: "next", -1: "previous"}
+            distance = call.members.index(work.peer) - call.members.index(call.rank)
+            step = {work.call: "tensor", "peer": neighbours.get(distance, work.peer)}
+        if (group := self._name(work.group, call.members)) != WORLD:
+            step["group"] = group
+        if work.inputs or work.outputs:
+            step["count"] = elements(work.inputs or work.outputs)
+        elif work.size_bytes is not None:
+            step["size"] = work.size_bytes
+        if (work.outputs and elements(work.outputs) != step["count"]) or (
+            work.outputs and work.call == "all_to_all"
+        ):
+            step["out_count"] = elements(work.outputs)
+        if work.dtype:
+            step["dtype"] = work.dtype if work.dtype in DTYPE_BYTES else "uint8"
+        return step | {"time": "1ms"}
+
+    def _name(self, group: GroupId | None, members: tuple[int, ...]) -> str:
+        """Groups of one label share a name, as long as one size and stride describe them all."""
+        if (group, members) not in self._names:
+            base = group_name(group).replace(" ", "_") if group else "job"
+            self._names[group, members] = self._find_name(base, group, members)
+        return self._names[group, members]
+
+    def _find_name(self, base: str, group: GroupId | None, members: tuple[int, ...]) -> str:
+        if base in (WORLD, "job") and members == tuple(range(self.size)):
+            return WORLD
+        name, number = base, 1
+        while name == WORLD or name in self.groups:
+            layout = self._layouts.get(name)
+            if layout and _holds(layout, name, members) and (name, members) not in self._taken:
+                self._taken.add((name, members))
+                return name
+            number += 1
+            name = f"{base}_{number}"
+        shape = {"size": len(members), "stride": members[1] - members[0] if len(members) > 1 else 1}
+        layout = Layout(self.size, {name: GroupSpec(size=shape["size"], stride=max(1, shape["stride"]))})
+        if group and group.label and _holds(layout, name, members):
+            self.groups[name] = {key: value for key, value in shape.items() if key == "size" or value > 1}
+            self._layouts[name] = layout
+            self._taken.add((name, members))
+        else:
+            self.groups[name] = _ranges(members) if list(members) == sorted(members) else list(members)
+        return name
+
+
+def _holds(layout: Layout, name: str, members: tuple[int, ...]) -> bool:
+    group = layout.group(name, members[0])
+    return group is not None and group.members == members
+
+
+def _ranges(ranks: Iterable[int]) -> list[int | str]:
+    runs: list[list[int]] = []
+    for rank in sorted(ranks):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return [item for a, b in runs for item in ([f"{a}-{b}"] if b > a + 1 else range(a, b + 1))]
