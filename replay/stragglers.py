@@ -56,10 +56,13 @@ def measure_delays(runtime: Runtime, duration_ns: int) -> dict[int, Delay]:
             ranks[number].late_ns += most_ns - waited_ns
 
     delays: dict[int, Delay] = {}
-    stages = [rank for rank in ranks.values() if rank.transfers]
+    leader = _leaders(tallies for tallies in collectives.values() if len(tallies) > 1)
+    # Midway, the stages of a pipeline have done different amounts of work.
+    is_midway = any(stream.running for stream in runtime.streams.values())
+    stages = [rank for rank in ranks.values() if rank.transfers and not is_midway]
     for cohort in _cohorts(stages, lambda rank: frozenset((name, t.count) for name, t in rank.work)):
-        delays |= _slow_stages(cohort, cohort if len(cohort) > 1 else _with_other_stages(cohort[0], stages))
-    leader = _leaders(collectives.values())
+        is_whole_stage = len(cohort) == 1 and cohort[0].number not in leader
+        delays |= _slow_stages(cohort, _with_other_stages(cohort[0], stages) if is_whole_stage else cohort)
     for cohort in _cohorts(ranks.values(), lambda r: (leader.get(r.number), frozenset(r.transfers.items()))):
         typical_ns = _upper_third(rank.blocked_ns for rank in cohort)
         delays |= _beyond_noise({r: min(typical_ns - r.blocked_ns, r.late_ns) for r in cohort}, cohort)
@@ -134,7 +137,7 @@ def _cohorts(ranks: Iterable[_Rank], key: Callable[[_Rank], Hashable]) -> Iterab
 
 
 def _with_other_stages(rank: _Rank, stages: list[_Rank]) -> list[_Rank]:
-    """A rank with a program of its own is compared with some of the other stages."""
+    """A stage of one rank, with a program of its own, has only the other stages to be compared with."""
     return [rank, *(other for other in stages[:: len(stages) // 64 + 1] if other is not rank)]
 
 

@@ -69,9 +69,7 @@ class _Walk:
         for device in view.devices:
             for ops in device.streams:
                 self._ahead.update(zip(ops[1:], ops, strict=False))
-        self._stalls: defaultdict[int, list[TimedSync]] = defaultdict(
-            list
-        )  # by rank, then by when they ended
+        self._stalls: defaultdict[int, list[TimedSync]] = defaultdict(list)  # by rank, as they ended
         for sync in sorted(filter(self._held_the_host, view.dependencies.syncs), key=_released_ns):
             self._stalls[sync.lane.rank].append(sync)
 

@@ -23,8 +23,14 @@ from headtail.replay.timeline import TimedOp
 
 MOST = 5
 _LEAST_SHARE = 0.04
+_SLOW = 1.5  # times the median step
 _START_UP_NS = 50_000  # a device needs less than this to start an op
 _STALL_NS = 500_000  # shorter gaps, several a step, are the cost of launching
+
+# When a device is idle, and what to do about it.
+_UNRECORDED = "before ops whose launch was not recorded", "Profile the host too, to see why."
+_STARTING = "between ops that are already queued", "Fewer, larger kernels leave fewer such gaps."
+_HELD_BACK = "with work queued", "Something that was not recorded holds it back, such as another process."
 
 
 def findings_of(explanation: Explanation, tallies: Tallies, path: list[Leg], hosts: int) -> list[Finding]:
@@ -54,8 +60,13 @@ class _Writer:
             or explanation.critical_path.total_ns
             or explanation.duration_ns
         )
-        stepped_ns = sum(step.total_ns or step.host_ns for step in explanation.by_step)
-        is_stepwise = bool(explanation.by_step) and stepped_ns >= 0.9 * self.whole_ns
+        # "Each step" would mislead where the time goes outside the steps, or into a few of them.
+        self._steps_ns = [step.total_ns or step.host_ns for step in explanation.by_step]
+        self._usual_ns = median_low(self._steps_ns or [0])
+        is_stepwise = (
+            self._usual_ns
+            and sum(min(ns, _SLOW * self._usual_ns) for ns in self._steps_ns) >= 0.9 * self.whole_ns
+        )
         self._steps = len(explanation.by_step) if is_stepwise else 1
         self._unit = "the run" if not is_stepwise else "each step" if self._steps > 1 else "the step"
         self._device = "The device is" if self._devices == 1 else "The devices are"
@@ -82,7 +93,8 @@ class _Writer:
             alike[straggler.span, straggler.on_device].append(straggler)
         for (span, on_device), rows in alike.items():
             worst, who = rows[0], name_ranks(row.rank for row in rows).capitalize()
-            text = f"{who} {'keeps its' if len(rows) == 1 else 'keep their'} peers waiting {self._part(worst.delay_ns)}"
+            keeps = "keeps its" if len(rows) == 1 else "keep their"
+            text = f"{who} {keeps} peers waiting {self._part(worst.delay_ns)}"
             if worst.span_ns > worst.peers_span_ns:
                 what = short_name(span) or ("device work as a whole" if on_device else "host work as a whole")
                 whose = "there" if len(rows) == 1 else f"on rank {worst.rank}"
@@ -116,25 +128,12 @@ class _Writer:
     def _other_gaps(self) -> Iterator[Finding]:
         for cause in (Cause.LAUNCH, Cause.UNKNOWN):
             rows = [row for row in self._run.idle if row.cause is cause]
-            ns = sum(row.total_ns for row in rows)
-            if cause is Cause.UNKNOWN:
-                when, advice = "before ops whose launch was not recorded", "Profile the host too, to see why."
-            elif ns < _START_UP_NS * sum(row.count for row in rows):
-                when, advice = (
-                    "between ops that are already queued",
-                    "Fewer, larger kernels leave fewer such gaps.",
-                )
-            else:
-                when = (
-                    "though its next op is queued"
-                    if self._devices == 1
-                    else "though their next ops are queued"
-                )
-                advice = "Something that was not recorded holds it back, such as another process."
-            ns //= self._devices
-            yield self._finding(
-                FindingKind.IDLE, ns, f"{self._device} idle {self._part(ns)}, {when}.", advice
-            )
+            total_ns = sum(row.total_ns for row in rows)
+            are_short = total_ns < _START_UP_NS * sum(row.count for row in rows)
+            when, advice = _UNRECORDED if cause is Cause.UNKNOWN else _STARTING if are_short else _HELD_BACK
+            ns = total_ns // self._devices
+            text = f"{self._device} idle {self._part(ns)}, {when}."
+            yield self._finding(FindingKind.IDLE, ns, text, advice)
 
     def _stall(self, row: Idle) -> Finding:
         what = short_name(row.span) or "host code that lies in no span"
@@ -160,7 +159,7 @@ class _Writer:
             text = f"Communication{where} takes {self._part(ns)}, with no compute beside it."
             advice = "Overlap it with compute, or send less."
             if row.transfer_ns is None:
-                advice = "That includes any wait for a slower rank: add the other ranks' traces to tell."
+                advice = "That includes any wait for a slower rank: no peer's side of it was recorded."
             yield self._finding(
                 FindingKind.COMM, ns, text, advice, on_path_ns[row.group] if self._run.by_rank else None
             )
@@ -205,10 +204,9 @@ class _Writer:
             yield self._finding(FindingKind.COMPUTE, ns, text, on_path_ns=on_path_ns[name])
 
     def slow_steps(self) -> Iterator[Finding]:
-        steps = self._run.by_step
-        took_ns = [step.total_ns or step.host_ns for step in steps]
-        usual_ns = median_low(took_ns) if len(steps) > 2 else 0
-        if usual_ns and (slow := [place for place, ns in enumerate(took_ns) if ns > 1.5 * usual_ns]):
+        steps, took_ns = self._run.by_step, self._steps_ns
+        usual_ns = self._usual_ns if len(steps) > 2 else 0
+        if usual_ns and (slow := [place for place, ns in enumerate(took_ns) if ns > _SLOW * usual_ns]):
             worst = max(slow, key=took_ns.__getitem__)
             name = short_name(steps[worst].name)
             name = name if name != short_name(steps[worst - 1].name) else f"Step {worst + 1:,}"

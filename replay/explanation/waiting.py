@@ -96,7 +96,7 @@ def times_by_group(view: RunView) -> list[GroupTime]:
             sums.ranks.add(lane.rank)
             sums.count += 1
             sums.total_ns += took_ns
-            sums.is_matched |= op in transfers
+            sums.is_matched |= op in transfers or bool(op.work.group and len(op.work.group.members) == 1)
             if op.work.size_bytes is not None:
                 sums.size_bytes = (sums.size_bytes or 0) + op.work.size_bytes
             if lane.clock is Clock.HOST:  # the host communicates itself, and nothing is known to hide it

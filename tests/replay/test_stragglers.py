@@ -58,3 +58,27 @@ def test_neither_clock_skew_nor_a_later_window_matters(tmp_path, skew, first):
     assert explanation.findings[0].text.startswith("Rank 1 keeps its peers waiting")
     assert explanation.groups[0].slowest == 1
     assert explanation.duration_ns < 100_000_000
+
+
+@pytest.mark.parametrize(("replicas", "named"), [(2, []), (1, [2])])
+def test_a_stage_that_is_heavier_by_design_is_named_only_where_it_has_no_like(tmp_path, replicas, named):
+    scenario = f"""
+    mesh: {{pp: 3, dp: {replicas}}}
+    program:
+      - repeat: 20
+        steps:
+          - {{recv: in, peer: previous, group: pp, time: 10us}}
+          - {{kernel: layers, time: 2ms}}
+          - {{kernel: loss, time: 1ms, ranks: {list(range(2 * replicas, 3 * replicas))}}}
+          - {{send: out, peer: next, group: pp, time: 10us}}
+      - {{collective: all_reduce, group: dp, time: 1ms}}
+    """
+    assert simulate(tmp_path, scenario).summary.stragglers == named
+
+
+def test_an_even_pipeline_has_none_at_any_moment(tmp_path):
+    job = Job(4, 1, 1, steps=2, micro_batches=4, jitter=0, overlap=False, own_streams=False, sync=False)
+    simulate(tmp_path, job.scenario(), log=tmp_path / "a.htl")
+
+    for at_ms in range(5, 80, 5):
+        assert headtail.load(tmp_path / "a.htl", at=f"{at_ms}ms").summary.stragglers == []
