@@ -74,7 +74,7 @@ class Scenario:
             with _on_line(step.line):
                 step.check_selection(self.layout)
                 step.check(self)
-        self._check_faults({step.name for step in steps if step.faultable})
+        self._check_faults({step.name for step in steps if step.faultable} | self.names["task"])
         if (total := _count_steps(self.program, self.layout.ranks)) > MAX_TOTAL_STEPS:
             cause = f"{total:,} steps over all ranks are over the limit of {MAX_TOTAL_STEPS:,}"
             raise InputError(cause, "Use fewer ranks or repeats", place=f"line {key_lines['program']}")

@@ -14,5 +14,6 @@ FORMATS = (
     "log",
     "dumps",
     "traces",
+    "graphs",
     "text",
 )

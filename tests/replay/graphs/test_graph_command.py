@@ -107,3 +107,10 @@ def test_bad_usage_exits_with_2(cli, tmp_path, flags, message):
     outcome = cli("graph", write(tmp_path, "om", RACY), *flags)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("form", ["om", "json", "text"])
+def test_an_imported_graph_gives_the_same_document(cli, tmp_path, form):
+    path = write(tmp_path, form, RACY)
+    assert cli("import", path, "-o", tmp_path / "g.htl").status == 0
+    assert cli("graph", tmp_path / "g.htl", "--json").json == cli("graph", path, "--json").json

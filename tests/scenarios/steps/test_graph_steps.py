@@ -104,3 +104,8 @@ def test_a_mistake_has_its_line(steps, message):
 def test_a_file_and_a_description_do_not_mix():
     with pytest.raises(InputError, match=r"line 2: .*cannot also have 'nodes'"):
         parse_scenario("ranks: 1\ngraphs: {net: {file: m.om, nodes: [{name: a}]}}\nprogram: []")
+
+
+def test_a_fault_can_name_a_task():
+    steps = "{load: pair}", "{execute: pair, time: 1ms}", "{sync: all}"
+    assert run(*steps, more="faults: [{skip: sum, rank: 1}]").diagnosis.culprits == [1]
