@@ -1,0 +1,131 @@
+"""One rank's log while its program runs. Trouble with it is told once, and never reaches the program."""
+
+import contextlib
+import io
+import os
+import socket
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from headtail.actors.live import tape
+from headtail.events.log import LogWriter
+from headtail.events.messages import Ending, RecordEnded, RecordStarted, Source, SpanBegan, SpanEnded
+from headtail.events.rows import RowEncoder
+from headtail.events.tables import LazyTable
+from headtail.events.values import Label, Lane
+
+MAX_UNWRITTEN_BYTES = 32 << 20
+
+
+def warn(text: str) -> None:
+    with contextlib.suppress(Exception):  # standard error may be closed, or on the same full disk
+        sys.stderr.write(f"headtail: {text}\n")
+        sys.stderr.flush()
+
+
+class LiveLog:
+    def __init__(self, path: Path, rank: int, world: int | None) -> None:
+        """Raises OSError if the file exists or cannot be made."""
+        self.path, self.rank = path, rank
+        self._file = path.open("xb", buffering=0)
+        self._unwritten = io.BytesIO()
+        self._writer = _Writer(self._unwritten, rank)
+        self._warned = False
+        self.write([RecordStarted(tape.now_ns(), Lane(rank), Source.LIVE, socket.gethostname(), world=world)])
+
+    def is_at(self, path: Path) -> bool:
+        """Another process may have moved it."""
+        try:
+            return os.path.samestat(os.fstat(self._file.fileno()), path.stat())
+        except (OSError, ValueError):
+            return False
+
+    def write(self, entries: list[Any], last: bool = False) -> None:
+        if self._file.closed:
+            return
+        try:
+            self._writer.append(entries)
+            if last:
+                self._writer.close()
+            else:
+                self._writer.flush()
+            self._send()
+        except OSError as error:
+            self._warn_once(
+                f"{error.strerror or error}. The program goes on, and the log if room is made soon"
+            )
+            if self._unwritten.tell() > MAX_UNWRITTEN_BYTES:
+                self.abandon()
+        except Exception as error:
+            self._warn_once(f"{type(error).__name__}: {error}. The program goes on without it")
+            self.abandon()
+
+    def touch(self) -> None:
+        """Tells a watcher that the program is alive, however quiet."""
+        if os.utime in os.supports_fd:
+            with contextlib.suppress(OSError, ValueError):
+                os.utime(self._file.fileno())
+
+    def close(self, how: Ending, detail: str = "") -> None:
+        self.write([RecordEnded(tape.now_ns(), Lane(self.rank), how, detail)], last=True)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Writes nothing more, not even an end."""
+        self._unwritten = io.BytesIO()
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def _send(self) -> None:
+        """What a full disk refuses is kept and offered again, so the log never has a hole."""
+        rest = memoryview(self._unwritten.getvalue())
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        finally:
+            self._unwritten.seek(0)
+            self._unwritten.truncate()
+            self._unwritten.write(rest)
+
+    def _warn_once(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warn(f"cannot write {self.path}: {problem}.")
+
+
+class _Writer(LogWriter):
+    def __init__(self, file: io.BytesIO, rank: int) -> None:
+        super().__init__(file)
+        self._encoder = _Encoder(rank)
+
+
+class _Encoder(RowEncoder):
+    """Also takes marks. A message for each, made only to be taken apart, would double the cost of a span."""
+
+    def __init__(self, rank: int) -> None:
+        super().__init__()
+        lane, label = Lane(rank), Label("")
+        self._began = self._row_of[SpanBegan](SpanBegan(0, lane, 0, label))[0]
+        self._ended = self._row_of[SpanEnded](SpanEnded(0, lane, 0))[0]
+        self._lanes = LazyTable[str, int](lambda name: self._numbers[Lane][Lane(rank, 0, name)])
+        self._labels = LazyTable[str, int](lambda name: self._numbers[Label][Label(name)])
+
+    def rows(self, entries: Iterable[Any]) -> list[Any]:
+        began, ended, lanes, labels = self._began, self._ended, self._lanes, self._labels
+        row_of, epoch_ns = self._row_of, tape.EPOCH_NS
+        return [
+            row_of[type(e)](e)
+            if type(e) is not tuple
+            else (ended, e[0] + epoch_ns, lanes[e[1]], e[2])
+            if e[3] is None
+            else (began, e[0] + epoch_ns, lanes[e[1]], e[2], labels[e[3]])
+            for e in entries
+        ]
+
+    def encode(self, messages: Iterable[Any]) -> bytes:
+        rows = self.rows(messages)
+        payload: bytes = self._pack((self._new_kinds, self._new_names, rows))
+        self._new_kinds, self._new_names = [], []
+        return payload

@@ -1,0 +1,63 @@
+"""Where the program's threads leave what happened, for the recorder's thread to collect.
+
+Nothing here takes a lock, so a span is safe in a signal handler and costs no wait.
+"""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from headtail.events.messages import Message
+
+# The monotonic clock, the lane's name, the span's number, and its name or, at its end, None.
+Mark = tuple[int, str, int, str | None]
+
+entries: "list[Mark | Message]" = []
+span_numbers = itertools.count(1)
+
+# The recorder sets these.
+recording = False
+on_first_span: Callable[[], None] | None = None
+on_many_spans: Callable[[], None]
+running_loop: Callable[[], Any]
+
+# Read once, so that the logs of different processes compare and a clock that is set back does no harm.
+EPOCH_NS = time.time_ns() - time.monotonic_ns()
+
+
+def now_ns() -> int:
+    return EPOCH_NS + time.monotonic_ns()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        thread = threading.current_thread()
+        self.lane = "host" if thread is threading.main_thread() else f"{thread.name} {thread.native_id}"
+
+
+this_thread = _Thread()
+
+_task_lanes: dict[object, str] = {}
+_free_task_lanes: list[str] = []
+_task_numbers = itertools.count(1)
+
+
+def task_lane(loop: Any) -> str:
+    """Tasks interleave, and spans on one lane must nest. So each borrows a lane for as long as it lives."""
+    import asyncio
+
+    task = asyncio.current_task(loop)
+    if task is None:
+        return this_thread.lane
+    lane = _task_lanes.get(task)
+    if lane is None:
+        try:
+            lane = _free_task_lanes.pop()
+        except IndexError:
+            lane = f"task {next(_task_numbers)}"
+        _task_lanes[task] = lane
+        task.add_done_callback(lambda done: _free_task_lanes.append(_task_lanes.pop(done)))
+    return lane

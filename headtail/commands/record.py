@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import click
+
+from headtail.replay.live.launching import become
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    required=True,
+    help="The folder for the logs, one for each rank.",
+)
+@click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
+def command(output: Path, program: tuple[str, ...]) -> None:
+    """Run COMMAND, and record the collectives and spans of its Python processes.
+
+    The job needs no change, but its Python needs headtail installed. Signals and the exit status are the
+    command's own.
+
+    \b
+    headtail record -o logs -- torchrun --nproc-per-node 8 train.py
+    """
+    become(program, output)

@@ -1,0 +1,106 @@
+"""Replays a folder's logs while they are being written."""
+
+import os
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from headtail.actors.runtime import Runtime, collector_paused
+from headtail.events.errors import InputError
+from headtail.events.log import MAX_CHUNK_BYTES, LogReader, LogState, looks_like_log
+from headtail.events.messages import Message
+
+_READ_BYTES = 1 << 18  # of each log in turn, since a collective is held until all its members have been read
+_HEADER_BYTES = _FRAME_BYTES = 16
+_LENGTH = struct.Struct("<I")
+
+
+class GrowingLog:
+    """Lets a LogReader see whole chunks only: it would take any other for the torn end."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset = 0
+        self._unread = bytearray()
+        self._header_bytes = _HEADER_BYTES
+        self._reader = LogReader(cast(IO[bytes], self), path)
+        self._batches = iter(self._reader)
+
+    @property
+    def complete(self) -> bool:
+        return self._reader.state is LogState.COMPLETE
+
+    def read(self, size: int) -> bytes:
+        taken = bytes(self._unread[:size])
+        del self._unread[:size]
+        return taken
+
+    def feed(self, more: bytes) -> Iterator[list[Message]]:
+        self.offset += len(more)
+        self._unread += more
+        while self._has_chunk() and (batch := next(self._batches, None)) is not None:
+            self._header_bytes = 0
+            yield batch
+
+    def _has_chunk(self) -> bool:
+        """Or something that the reader will refuse."""
+        after_frame = len(self._unread) - self._header_bytes - _FRAME_BYTES
+        if after_frame < 0:
+            return False
+        if self._header_bytes and not looks_like_log(bytes(self._unread[:_HEADER_BYTES])):
+            return True
+        (length,) = _LENGTH.unpack_from(self._unread, self._header_bytes)
+        return not 0 < length <= MAX_CHUNK_BYTES or after_frame >= length + 4
+
+
+class Follower:
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        self.runtime = Runtime()
+        self.logs: dict[tuple[Path, int], GrowingLog] = {}  # by path and inode
+        self.written_at = 0.0  # a live log is touched every second
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.logs) and all(log.complete for log in self.logs.values())
+
+    def catch_up(self) -> None:
+        found = {(path, status.st_ino): status for path, status in self._find()}
+        if self.logs.keys() - found.keys():  # the job has restarted
+            self.runtime, self.logs = Runtime(), {}
+        for key in found:
+            if key not in self.logs:
+                self.logs[key] = GrowingLog(key[0])
+        self.written_at = max((status.st_mtime for status in found.values()), default=time.time())
+        with collector_paused():
+            behind = list(found)
+            while behind := [key for key in behind if self.logs[key].offset < found[key].st_size]:
+                behind = [key for key in behind if self._read_on(self.logs[key], key[1])]
+        if twice := next((d for d in self.runtime.devices.values() if len(d.record.starts) > 1), None):
+            cause = f"rank {twice.rank} is recorded more than once"
+            raise InputError(cause, "Name the folder of one run only", self._source)
+
+    def _find(self) -> Iterator[tuple[Path, os.stat_result]]:
+        paths = [self._source] if self._source.is_file() else []
+        for parent, folders, names in os.walk(self._source):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            paths += (Path(parent, name) for name in names if name.endswith(".htl") and name[0] != ".")
+        for path in sorted(paths):
+            try:
+                yield path, path.stat()
+            except FileNotFoundError:
+                continue
+
+    def _read_on(self, log: GrowingLog, inode: int) -> bool:
+        """Opened anew each time: a job can have more ranks than a process may have open files."""
+        try:
+            with log.path.open("rb") as file:
+                file.seek(log.offset)
+                more = file.read(_READ_BYTES) if os.fstat(file.fileno()).st_ino == inode else b""
+        except FileNotFoundError:
+            return False
+        for batch in log.feed(more):
+            self.runtime.post(batch)
+        return bool(more)

@@ -1,0 +1,46 @@
+"""Starts a command so that its Python processes record themselves."""
+
+import os
+import shutil
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from headtail.events.errors import InputError
+
+_STARTUP = Path(__file__).with_name("startup")
+
+
+def become(command: Sequence[str], folder: Path) -> NoReturn:
+    """This process turns into the command, which so gets every signal and gives its own exit status."""
+    if shutil.which(command[0]) is None:
+        remedy = "Check its name and rights; a script needs its interpreter, as in `-- python train.py`"
+        raise InputError(f"'{command[0]}' is no program that can be run", remedy)
+    _prepare(folder)
+    for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores them, and the command would inherit that
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), environment(folder))
+    except OSError as error:
+        raise InputError(f"cannot be run: {error.strerror}", "Name its interpreter", command[0]) from error
+
+
+def environment(folder: Path) -> dict[str, str]:
+    variables = dict(os.environ, HEADTAIL_RECORD=str(folder.resolve()))
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH"))))
+    return variables
+
+
+def _prepare(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = next(folder.glob("*.htl"), None)
+    except OSError as error:
+        cause = "is a file" if folder.is_file() else f"cannot be made: {error.strerror}"
+        raise InputError(cause, "Name a folder for the logs", folder) from error
+    if earlier:
+        raise InputError(f"already holds a recording ({earlier.name})", "Name another folder", folder)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError("cannot be written to", "Name another folder", folder)
