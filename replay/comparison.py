@@ -76,7 +76,7 @@ def diff(before: Run, after: Run) -> Comparison:
         before=old.side,
         after=new.side,
         change_percent=100 * (new_ns - old_ns) / old_ns if old_ns and new_ns is not None else None,
-        totals=_changes(old.totals, new.totals),
+        totals=_changes(old.totals, new.totals) if all(view.devices for view in views) else [],
         operators=_changes(old.operators, new.operators),
         kernels=_changes(old.kernels, new.kernels),
         spans=_changes(old.spans, new.spans),

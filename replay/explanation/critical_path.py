@@ -90,7 +90,9 @@ class _Walk:
 
     def _last_op(self) -> TimedOp | None:
         view = self._view
-        ranks = self._windows.keys()
+        ranks = set(self._windows)
+        if not view.devices:  # then the path cannot cross to a straggler, so it starts on one
+            ranks = ranks.intersection(view.run.summary.stragglers) or ranks
         if not ranks:
             return None
         # The longest, not the latest, where the clocks may differ.

@@ -108,3 +108,12 @@ def test_renamed_kernels_still_compare_by_operator(data):
         ("aten::addmm", Status.CHANGED),
     ]
     assert {c.status for c in comparison.kernels[:6]} == {Status.ADDED, Status.REMOVED}
+
+
+def test_device_time_is_not_added_where_one_run_did_not_measure_it(logs):
+    host_only = {"ranks": 1, "program": [{"span": "step", "steps": [{"host": "load", "time": "5ms"}]}]}
+
+    comparison = headtail.diff(*map(headtail.load, logs(host_only, job(gemm("9ms")))))
+
+    assert (comparison.totals, comparison.change_percent) == ([], 100)
+    assert comparison.notes == ["The first run has no times measured on a device."]
