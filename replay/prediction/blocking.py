@@ -1,5 +1,6 @@
 """Where a host thread waits for the device: in synchronising calls, and in launches into a full queue."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,8 +18,9 @@ _CALL_NS = 4_000  # what a call costs when it need not wait
 _DRIFT_NS = 50_000
 _LEAST_QUEUE = 256  # no driver holds fewer ops than this
 _NEARLY_FULL = 8
-_SILENT_NS = 500_000  # an operator that does nothing for this long may be waiting
-_WAKING_NS = 300_000
+_SILENT_NS = 500_000  # a span that does nothing for this long may be waiting
+_WAKING_NS = {SpanKind.API: 50_000, SpanKind.OPERATOR: 300_000}
+_UNDERSTOOD = re.compile("Synchronize|Launch|launch|Memcpy|Memset|Compile")  # whether these wait is known
 
 
 def add_waits(plan: Plan, blocked: Iterable[Blocked]) -> None:
@@ -87,18 +89,18 @@ def in_full_queue(tasks: list[Task]) -> Iterator[Blocked]:
             yield program, _stretch_with(program, tasks[oldest], began, ended), [tasks[oldest]]
 
 
-def in_operators(program: Program, streams: list[list[Task]]) -> Iterator[Blocked]:
-    """For a trace without the runtime's calls: an operator is silent until just after a stream runs dry."""
-    tails_ns = [[task.tail_ns for task in tasks] for tasks in streams]
+def in_silences(program: Program, streams: list[list[Task]], kind: SpanKind) -> Iterator[Blocked]:
+    """A span of that kind does nothing until just after a stream runs dry, as one that executes a model does."""
     for moment, (own_ns, frame) in enumerate(zip(program.own_ns, program.thread.inside, strict=True)):
-        if own_ns < _SILENT_NS or frame is None or frame.label.kind is not SpanKind.OPERATOR:
+        if own_ns < _SILENT_NS or frame is None or frame.label.kind is not kind:
+            continue
+        if _UNDERSTOOD.search(frame.label.name):
             continue
         at_ns = program.time_ns(moment)
-        for tasks, of_stream in zip(streams, tails_ns, strict=True):
-            done = bisect_right(of_stream, at_ns)
-            is_dry = done == len(tasks) or tasks[done].head_ns > at_ns
-            if done and is_dry and at_ns - of_stream[done - 1] < min(_WAKING_NS, own_ns // 4):
-                yield program, moment, [tasks[done - 1]]
+        for tasks in streams:
+            last = tasks[max(bisect_right(tasks, at_ns, key=attrgetter("head_ns")) - 1, 0)]
+            if 0 <= at_ns - last.tail_ns < min(_WAKING_NS[kind], own_ns // 4):
+                yield program, moment, [last]
 
 
 def _stretch_with(program: Program, task: Task, began: int, ended: int) -> int:

@@ -98,9 +98,13 @@ def _blocked_unseen(plan: Plan, streams: list[list[Task]]) -> Iterator[blocking.
     for _, of_rank, programs in _traced_ranks(plan, streams):
         for tasks in of_rank:
             yield from blocking.in_full_queue(tasks)
+        # Some profiler levels leave out the runtime's calls, and then an operator seems to wait.
         has_calls = any(label.kind is SpanKind.API for program in programs for label in program.thread.frames)
         for program in programs:
-            yield from (blocking.past_their_end if has_calls else blocking.in_operators)(program, of_rank)
+            yield from blocking.past_their_end(program, of_rank)
+            yield from blocking.in_silences(
+                program, of_rank, SpanKind.API if has_calls else SpanKind.OPERATOR
+            )
 
 
 def _link_hosts(plan: Plan) -> dict[Place, list[Program]]:

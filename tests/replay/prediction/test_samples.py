@@ -63,6 +63,14 @@ def test_an_ascend_job_follows_its_device_through_the_task_queue(data, sample):
     assert 0.6 < prediction.predicted.step_ns / prediction.measured.step_ns < 0.72
 
 
+def test_a_call_that_executes_a_model_ends_with_its_ops(data):
+    run = headtail.load(data / "traces/ascend/msprof_2023")
+
+    prediction = headtail.whatif(run, {kernel.name: 0.5 for kernel in run.summary.kernels})
+
+    assert 0.5 < prediction.predicted.duration_ns / prediction.measured.duration_ns < 0.53
+
+
 def test_an_unscaled_log_is_the_recording(data, tmp_path):
     run = headtail.load(data / "stragglers/ddp_slow_rank_2")
 
