@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_origin
 import attrs
 
 from headtail.replay.yaml_file import Keyed, choices_of, fields_of, options_of
+from headtail.scenarios.fields import Count, Factor, Positive, RankRange, Rate, Share, Size, Time
 from headtail.scenarios.scenario import Scenario
 
 Schema = dict[str, Any]
@@ -18,12 +19,13 @@ Schema = dict[str, Any]
 _SCALAR = ["string", "number", "boolean"]
 _PARAMETER = {"$ref": "#/definitions/Parameter"}
 _NUMBER = r"^\s*[+-]?\.?\d"
-# What a value has to look like, told by its field's example: `1.5ms` needs a unit, `3` and `10%` a number.
-_LOOKS: dict[str, Schema] = {
-    r"[\d.]+ms": {
-        "anyOf": [{"type": "string", "pattern": _NUMBER + r".*[sSnNhH]\s*$|^[\s+0.]+$"}, {"const": 0}]
-    },
-    r"\d.*": {"type": ["string", "number"], "pattern": _NUMBER},
+_TIME: Schema = {
+    "anyOf": [{"type": "string", "pattern": _NUMBER + r".*[sSnNhH]\s*$|^[\s+0.]+$"}, {"const": 0}]
+}
+# What is known of the values that a function parses. Any other may be any scalar.
+_LOOKS: dict[object, Schema] = {Time: _TIME} | {
+    hint: {"type": ["string", "number"], "pattern": _NUMBER}
+    for hint in (Count, Factor, Positive, RankRange, Rate, Share, Size)
 }
 
 
@@ -45,9 +47,8 @@ def _value(hint: Any, definitions: dict[str, Schema]) -> Schema:
 def _option(hint: Any, definitions: dict[str, Schema]) -> Schema:
     if get_origin(hint) is Annotated:
         example = get_args(hint)[1].example
-        looks = (schema for pattern, schema in _LOOKS.items() if re.fullmatch(pattern, example))
         return {
-            **next(looks, {"type": _SCALAR}),
+            **_LOOKS.get(hint, {"type": _SCALAR}),
             "examples": [int(example) if example.isdigit() else example],
         }
     if get_origin(hint) is list:

@@ -47,7 +47,7 @@ def picture_of(
     devices = tracks_of(run, ranks)
     if len(devices) > IN_RANK_ORDER:
         direct = (wait.ranks for wait in diagnosis.waits if not tags.keys().isdisjoint(wait.waits_for))
-        nearest = set(min(direct, key=len, default=[]))
+        nearest = min(map(frozenset, direct), key=len, default=frozenset[int]())
         devices.sort(key=lambda device: (device.rank not in tags, device.rank not in nearest))
     sizes = itertools.accumulate(
         sum(map(len, d.threads.values())) + sum(map(len, d.streams.values())) for d in devices

@@ -69,12 +69,7 @@ def _boxes(diagnosis: Diagnosis, waits: list[Wait]) -> list[Box]:
     culprits = frozenset(diagnosis.culprits)
     boxes = []
     for wait in waits:
-        awaited = f"for {name_ranks(wait.waits_for)}"
-        if not wait.waits_for or len(awaited) > 26:
-            awaited = (
-                f"for {count_of(len(wait.waits_for), 'rank')}" if wait.waits_for else "for whom is not known"
-            )
-        lines = [clipped(f"in {wait.op}{f' of {wait.group}' if wait.group else ''}", 33), awaited]
+        lines = [clipped(f"in {wait.op}{f' of {wait.group}' if wait.group else ''}", 33), _awaited(wait)]
         for ranks in (culprits.intersection(wait.ranks), frozenset(wait.ranks) - culprits):
             if ranks:
                 boxes.append(Box(ranks, ranks <= culprits, lines, frozenset(wait.waits_for)))
@@ -84,6 +79,15 @@ def _boxes(diagnosis: Diagnosis, waits: list[Wait]) -> list[Box]:
     if others := frozenset().union(*(box.waits_for for box in boxes)) - drawn - culprits:
         boxes.append(Box(others, False, ["left no record" if others <= {*diagnosis.missing} else "awaited"]))
     return boxes
+
+
+def _awaited(wait: Wait) -> str:
+    if not wait.waits_for:
+        return "for whom is not known"
+    if wait.waits_for == wait.ranks:
+        return "for itself" if len(wait.ranks) == 1 else "for one another"
+    named = name_ranks(wait.waits_for)
+    return f"for {named if len(named) <= 22 else count_of(len(wait.waits_for), 'rank')}"
 
 
 def _assign_columns(boxes: list[Box], edges: list[tuple[Box, Box]]) -> None:

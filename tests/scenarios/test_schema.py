@@ -45,6 +45,7 @@ def test_bundled_scenarios_validate(path):
         "{repeat: '${n}', steps: [{span: s, steps: [{sync: all}]}]}",
         "{send: s, peer: next, size: 1MiB, ring: TRUE}",
         "{collective: c, count: [2, 3], dtype: bf16, time: null}",
+        "{kernel: k, time: 1ms, tiling: t}\ntilings: {t: {key: 1, block_dim: 2, data: ff 00}}",
         "{<<: {kernel: k, time: 1ms}, stream: b}",
     ],
 )

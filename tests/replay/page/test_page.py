@@ -30,9 +30,7 @@ def test_a_section_with_nothing_to_show_is_left_out(tmp_path):
     assert sections(headtail.report(headtail.load(trace_file(tmp_path / "t.json")))) == ["verdict"]
 
 
-@pytest.mark.parametrize(
-    "name", sorted(path.stem for path in BUNDLED.glob("*.yaml") if path.stat().st_size)[:12]
-)
+@pytest.mark.parametrize("name", sorted(path.stem for path in BUNDLED.glob("*.yaml")))
 def test_bundled_scenarios_have_a_page(name):
     run = headtail.simulate(name)
     assert f'class="pill {run.diagnosis.verdict}"' in headtail.report(run)
