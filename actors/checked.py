@@ -160,11 +160,17 @@ def _fits(value: Any, hint: Any) -> bool:
     """Whether a log would give the value back."""
     options = (hint,) if get_origin(hint) is tuple else get_args(hint) or (hint,)
     if type(value) in options:
-        return type(value) is not int or abs(value) < 1 << 62
+        return _in_range(value)
     try:
-        return isinstance(value, tuple) and msgspec.convert(value, hint) == value
+        return isinstance(value, tuple) and _in_range(value) and msgspec.convert(value, hint) == value
     except (msgspec.ValidationError, TypeError):
         return False
+
+
+def _in_range(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_in_range, value))
+    return not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
 
 
 def _name(lane: Lane) -> str:

@@ -31,9 +31,9 @@ def read_document(text: str, params: Mapping[str, object]) -> Document:
 
 
 def _without_nulls(item: Document) -> Document:
-    """The first key names the step, and a step may well be named `null`."""
-    first = next(iter(item))
-    return {key: value for key, value in item.items() if key == first or value not in ("null", "~")}
+    """Of the keys that shrinking reads. Elsewhere `null` may be a name."""
+    read = ("time", "steps", "occurrence", "chance", *SELECTING)
+    return without(item, *(key for key in read if item.get(key) in ("null", "~")))
 
 
 def without(mapping: Document, *keys: str) -> Document:

@@ -49,7 +49,9 @@ class Shrinker:
         self._effort_left = BASE_EFFORT + EFFORT_IN_RUNS * failure.messages
         draft = Draft(_focused(document, failure), list(range(ranks)), shuffle=True)
         first = self._run(draft, self._seed)
-        assert first is not None and first.outcome.failures, "the document is not the scenario"
+        if first is None or not first.outcome.failures:
+            cause = f"seed {failure.seed} failed, but does not fail again here"
+            raise InputError(cause, "Check that all workers have the same files and environment", path)
         self._first, self.best = first.outcome, first
         self._lopsided = _lopsided(first)
 

@@ -19,6 +19,8 @@ from headtail.scenarios.rig.loop import VirtualLoop
 
 __tracebackhide__ = True
 
+Words = tuple[Any, ...]  # key, value, key, value
+
 
 class Driver:
     """A host is one thread. Steps that are given while it works or waits stand in line, and run in their turn.
@@ -54,18 +56,18 @@ class Driver:
             raise StopIteration
         return self._line.popleft()
 
-    def step(self, keys: Keys) -> None:
-        try:
-            action = self._actions[*keys, *keys.values()]
-        except (KeyError, TypeError):  # a list among the values cannot be hashed
-            action = None
-        self.do(action or self._kept(keys, lambda: self._as_one(self.language.actions(keys, self.host))))
+    def passing(self, words: Words, more: Keys) -> None:
+        """A step that the worker does not await. `words` are the keys and values that it always has."""
+        self.do((not more and self._actions.get(words)) or self._kept(words, more, self._step_action))
+        self.check_alive()
 
-    def around(self, keys: Keys) -> tuple[Action, Action]:
-        found: tuple[Action, Action] | None = self._actions.get((*keys, *keys.values()))
-        return found or self._kept(
-            keys, lambda: tuple(map(self._as_one, self.language.around(keys, self.host)))
-        )
+    def pausing(self, words: Words, more: Keys) -> asyncio.Future[None]:
+        self.do((not more and self._actions.get(words)) or self._kept(words, more, self._step_action))
+        return self.turn()
+
+    def around(self, words: Words) -> tuple[Action, Action]:
+        found: tuple[Action, Action] = self._actions.get(words) or self._kept(words, {}, self._block_actions)
+        return found
 
     def do(self, action: Action) -> None:
         host = self.host
@@ -88,7 +90,7 @@ class Driver:
 
     def turn(self) -> asyncio.Future[None]:
         """Done when the host has got through the steps given before it."""
-        if self.level:
+        if not (self.host.paused or self._line):
             self._loop.count_turn()
             return self._no_wait
         future = self._loop.create_future()
@@ -156,17 +158,23 @@ class Driver:
             future.set_result(None)
             self._loop.run_ready()
 
-    def _kept(self, keys: Keys, make: Callable[[], Any]) -> Any:
-        key: object = *keys, *keys.values()
+    def _kept(self, words: Words, more: Keys, make: Callable[[Keys], Any]) -> Any:
+        key: object = (*words, *more, *more.values())
         try:
-            hash(key)
-        except TypeError:
-            key = repr(keys)
-        if key not in self._actions:
+            found = self._actions.get(key)
+        except TypeError:  # a list among the values cannot be hashed
+            found = self._actions.get(key := repr(key))
+        if found is None:
             if len(self._actions) >= MAX_KEPT_STEPS // 16:
                 self._actions.clear()
-            self._actions[key] = make()
-        return self._actions[key]
+            found = self._actions[key] = make({**dict(zip(words[::2], words[1::2], strict=True)), **more})
+        return found
+
+    def _step_action(self, keys: Keys) -> Action:
+        return self._as_one(self.language.actions(keys, self.host))
+
+    def _block_actions(self, keys: Keys) -> tuple[Action, ...]:
+        return tuple(map(self._as_one, self.language.around(keys, self.host)))
 
     def _as_one(self, actions: Iterable[Action]) -> Action:
         if isinstance(actions, list) and len(actions) == 1:

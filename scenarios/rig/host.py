@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from headtail.actors.host import Action
 from headtail.events.errors import InputError, nearest
 from headtail.scenarios.layout import WORLD
-from headtail.scenarios.rig.driver import Driver
+from headtail.scenarios.rig.driver import Driver, Words
 from headtail.scenarios.rig.language import (
     ApiKeys,
     CollectiveKeys,
     CopyKeys,
     ExecuteKeys,
     KernelKeys,
-    Keys,
     Selection,
     TimedKeys,
     TransferKeys,
@@ -66,38 +65,38 @@ class RigHost:
 
     def work(self, name: str, time: str, **keys: Unpack[TimedKeys]) -> asyncio.Future[None]:
         """The step `host`: the host works for `time`."""
-        return self._pausing({"host": name, "time": time, **keys})
+        return self._driver.pausing(("host", name, "time", time), keys)
 
     def span(self, name: str) -> "Block":
         """Profiling begins and ends around a `with` block."""
-        return Block(self, {"span": name})
+        return Block(self, ("span", name))
 
     def kernel(self, name: str, time: str, **keys: Unpack[KernelKeys]) -> None:
-        self._passing({"kernel": name, "time": time, **keys})
+        self._driver.passing(("kernel", name, "time", time), keys)
 
     def copy(self, name: str, time: str | None = None, **keys: Unpack[CopyKeys]) -> None:
-        self._passing({"copy": name, "time": time, **keys})
+        self._driver.passing(("copy", name, "time", time), keys)
 
     def collective(self, name: str, time: str | None = None, **keys: Unpack[CollectiveKeys]) -> None:
-        self._passing({"collective": name, "time": time, **keys})
+        self._driver.passing(("collective", name, "time", time), keys)
 
     def send(self, name: str, time: str | None = None, **keys: Unpack[TransferKeys]) -> None:
-        self._passing({"send": name, "time": time, **keys})
+        self._driver.passing(("send", name, "time", time), keys)
 
     def recv(self, name: str, time: str | None = None, **keys: Unpack[TransferKeys]) -> None:
-        self._passing({"recv": name, "time": time, **keys})
+        self._driver.passing(("recv", name, "time", time), keys)
 
     def record(self, event: str, stream: str = MAIN, **keys: Unpack[Selection]) -> None:
         """Marks the present end of the stream's queue."""
-        self._passing({"record": event, "stream": stream, **keys})
+        self._driver.passing(("record", event, "stream", stream), keys)
 
     def wait(self, event: str, stream: str = MAIN, **keys: Unpack[Selection]) -> None:
         """The stream waits for the mark. The host does not."""
-        self._passing({"wait": event, "stream": stream, **keys})
+        self._driver.passing(("wait", event, "stream", stream), keys)
 
     def sync(self, stream: str = "all", **keys: Unpack[Selection]) -> asyncio.Future[None]:
         """The host waits for what it has queued so far."""
-        return self._pausing({"sync": stream, **keys})
+        return self._driver.pausing(("sync", stream), keys)
 
     def done(self, stream: str = MAIN) -> asyncio.Future[None]:
         """Like a callback on the stream: done when the work now on it is, while the host stays free."""
@@ -112,17 +111,17 @@ class RigHost:
 
     def api_call(self, name: str, time: str, **keys: Unpack[ApiKeys]) -> asyncio.Future[None]:
         """The step `api`, with a time. Around other steps, write `with host.api.call(name)`."""
-        return self._pausing({"api": name, "time": time, **keys})
+        return self._driver.pausing(("api", name, "time", time), keys)
 
     def load(self, graph: str, **keys: Unpack[Selection]) -> None:
         """Loads an entry of the run's `graphs`."""
-        self._passing({"load": graph, **keys})
+        self._driver.passing(("load", graph), keys)
 
     def execute(self, graph: str, time: str | None = None, **keys: Unpack[ExecuteKeys]) -> None:
-        self._passing({"execute": graph, "time": time, **keys})
+        self._driver.passing(("execute", graph, "time", time), keys)
 
     def unload(self, graph: str, **keys: Unpack[Selection]) -> None:
-        self._passing({"unload": graph, **keys})
+        self._driver.passing(("unload", graph), keys)
 
     @property
     def counter(self) -> "CounterControl":
@@ -146,15 +145,7 @@ class RigHost:
 
     def step(self, **keys: Any) -> asyncio.Future[None]:
         """Any step, with the keys that it has in a file."""
-        return self._pausing(keys)
-
-    def _passing(self, keys: Keys) -> None:
-        self._driver.step(keys)
-        self._driver.check_alive()
-
-    def _pausing(self, keys: Keys) -> asyncio.Future[None]:
-        self._driver.step(keys)
-        return self._driver.turn()
+        return self._driver.pausing((), keys)
 
     def __repr__(self) -> str:
         return f"<host of rank {self.rank}>"
@@ -165,10 +156,10 @@ class Block:
 
     __slots__ = ("_begin", "_end", "_host")
 
-    def __init__(self, host: RigHost, keys: Keys) -> None:
+    def __init__(self, host: RigHost, words: Words) -> None:
         self._host = host
         self._begin: Action
-        self._begin, self._end = host._driver.around(keys)
+        self._begin, self._end = host._driver.around(words)
 
     def __enter__(self) -> None:
         self._host._driver.do(self._begin)

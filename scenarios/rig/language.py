@@ -51,6 +51,7 @@ class KernelKeys(StreamKeys, total=False):
 class SizedKeys(StreamKeys, total=False):
     size: int | str
     count: int | Iterable[int]
+    out_count: int
     dtype: str
 
 

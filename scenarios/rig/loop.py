@@ -7,9 +7,11 @@ import asyncio
 import collections
 import contextlib
 import contextvars
+import gc
 import logging
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn
 
@@ -26,22 +28,22 @@ class _Failed(Exception):
     """Unwinds the simulator, whose frames are no part of a worker's traceback."""
 
 
-class _Callback:
-    """Stands for asyncio's Handle and TimerHandle, which would double the cost of an `await`."""
+class _Callback(list[Any]):
+    """A function, its arguments and its context. asyncio's own Handle would double the cost of an `await`."""
 
-    __slots__ = ("arguments", "context", "function", "on_cancel")
-
-    def __init__(
-        self, function: Any, arguments: tuple[Any, ...], context: contextvars.Context | None
-    ) -> None:
-        self.function, self.arguments = function, arguments
-        self.context = contextvars.copy_context() if context is None else context
-        self.on_cancel: Callable[[], None] | None = None
+    __slots__ = ()
 
     def cancel(self) -> None:
-        self.function = None
-        if self.on_cancel:
-            self.on_cancel()
+        self[:2] = bool, ()
+
+
+class _Timer(_Callback):
+    withdraw: Callable[[], None] | None = None
+
+    def cancel(self) -> None:
+        super().cancel()
+        if self.withdraw:
+            self.withdraw()
 
 
 class VirtualLoop:
@@ -54,10 +56,11 @@ class VirtualLoop:
         self._workers = len(simulator.hosts)
         self._most_idle_turns = MAX_IDLE_TURNS + 100 * len(simulator.hosts)
         self._turns = self._sent = 0
+        self.create_future: Callable[[], asyncio.Future[None]] = partial(asyncio.Future, loop=self)  # type: ignore[arg-type]
 
     def run(self, action: Callable[[], None]) -> None:
         """Does something that may wake workers, and raises what one of them raises."""
-        with self._in_charge(), contextlib.suppress(_Failed):
+        with self._in_charge(), _collecting_seldom(), contextlib.suppress(_Failed):
             self.run_ready()  # the test may have set an event meanwhile
             action()
         if self._failure:
@@ -85,10 +88,11 @@ class VirtualLoop:
         """Runs every task that can go on at this moment."""
         ready = self._ready
         while ready:
-            callback = ready.popleft()
-            if callback.function is not None:
-                callback.context.run(callback.function, *callback.arguments)
-            self.count_turn()
+            function, arguments, context = ready.popleft()
+            context.run(function, *arguments)
+            self._turns += 1
+            if self._turns > self._most_idle_turns:
+                self._check_progress()
             if self._failure:
                 raise _Failed
 
@@ -102,8 +106,9 @@ class VirtualLoop:
             for _ in range(10):
                 self._cancel_unfinished()
                 for _ in range(10 * (len(self._ready) + 1)):
-                    if self._ready and (callback := self._ready.popleft()).function is not None:
-                        callback.context.run(callback.function, *callback.arguments)
+                    if self._ready:
+                        function, arguments, context = self._ready.popleft()
+                        context.run(function, *arguments)
         self._failure = None
 
     def start_worker(self, coroutine: Any, name: str) -> asyncio.Task[None]:
@@ -129,8 +134,10 @@ class VirtualLoop:
 
     def count_turn(self) -> None:
         self._turns += 1
-        if self._turns <= self._most_idle_turns:
-            return
+        if self._turns > self._most_idle_turns:
+            self._check_progress()
+
+    def _check_progress(self) -> None:
         if self._sent == self._simulator.sent:
             cause = f"workers woke {self._turns:,} times while nothing happened, so one polls for what never comes"
             raise InputError(cause, "Await the host, or an asyncio.Event that another worker sets")
@@ -142,7 +149,9 @@ class VirtualLoop:
         return self._simulator.now_ns / 1e9
 
     def call_soon(self, function: Any, *arguments: Any, context: Any = None) -> _Callback:
-        callback = _Callback(function, arguments, context)
+        callback = _Callback(
+            (function, arguments, contextvars.copy_context() if context is None else context)
+        )
         self._ready.append(callback)
         return callback
 
@@ -152,7 +161,8 @@ class VirtualLoop:
         return self.call_later(when - self.time(), function, *arguments, context=context)
 
     def call_later(self, delay: float, function: Any, *arguments: Any, context: Any = None) -> _Callback:
-        callback, simulator = _Callback(function, arguments, context), self._simulator
+        callback = _Timer((function, arguments, contextvars.copy_context() if context is None else context))
+        simulator = self._simulator
 
         def ring() -> None:
             self._ready.append(callback)
@@ -161,11 +171,8 @@ class VirtualLoop:
         if delay * 1e9 < MAX_TIME_NS:  # a longer sleep is one that never ends
             at_ns = simulator.now_ns + max(0, round(delay * 1e9) if math.isfinite(delay) else 0)
             simulator.call_at(at_ns, ring)
-            callback.on_cancel = lambda: simulator.cancel(at_ns, ring)
+            callback.withdraw = lambda: simulator.cancel(at_ns, ring)
         return callback
-
-    def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)  # type: ignore[arg-type]
 
     def create_task(self, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=self, **options)  # type: ignore[arg-type]
@@ -177,8 +184,7 @@ class VirtualLoop:
         if not task._log_traceback:
             del self._tasks[task]
 
-    def get_debug(self) -> bool:
-        return False
+    get_debug = bool  # False, and asked for every future
 
     def is_running(self) -> bool:
         return self.running
@@ -199,3 +205,14 @@ class VirtualLoop:
             raise InputError(cause, "Call the function directly, or do this before the run")
 
         return refuse
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Messages form no cycles, but a worker's own objects may. So the collector is slowed, and not paused."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, 200_000), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
