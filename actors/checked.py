@@ -19,7 +19,17 @@ from headtail.events.errors import InputError
 from headtail.events.log import LogWriter
 from headtail.events.messages import Message, OpHead, OpMessage, OpTail, SpanBegan, SpanEnded
 from headtail.events.units import MAX_RANKS, shorten
-from headtail.events.values import Lane, Value, WorkKind
+from headtail.events.values import GroupId, Lane, Value, Work, WorkKind
+
+_OF_RANKS = {
+    "members",
+    "peer",
+    "world",
+    "awaited",
+    "absent",
+    "position",
+    "size",
+}  # fields that name or count them
 
 
 class CheckedRuntime(Runtime):
@@ -149,6 +159,11 @@ def _check_fields(item: Any) -> None:
             wanted = getattr(field.type, "__name__", field.type)
             cause = f"{type(item).__name__}.{field.name} cannot be {shorten(repr(value), 40)}"
             raise InputError(cause, f"It takes {wanted}")
+        if field.name in _OF_RANKS and isinstance(item, Message | Work | GroupId):
+            for rank in value if isinstance(value, tuple) else [value or 0]:
+                if not 0 <= rank <= MAX_RANKS:
+                    cause = f"{type(item).__name__}.{field.name} cannot hold {rank}"
+                    raise InputError(cause, f"A job has at most {MAX_RANKS:,} ranks, counted from 0")
         if isinstance(value, Value):
             _check_value(value)
 

@@ -53,7 +53,8 @@ def compare(title, body, worker, ranks, steps, folder):
         return headtail.simulate(path).summary
 
     assert by_rig() == by_file()
-    rig_s, file_s = seconds_of(by_rig), seconds_of(by_file)
+    in_turn = [(seconds_of(by_rig, 1), seconds_of(by_file, 1)) for _ in range(5)]  # both meet the same load
+    rig_s, file_s = map(min, zip(*in_turn, strict=True))
     job = f"rig: {title}, {ranks:,} ranks, {steps:,} steps"
     row(job, f"{rig_s:.3f} s", f"the scenario file: {file_s:.3f} s", f"{file_s / rig_s:.2f} of its speed")
     return file_s / rig_s

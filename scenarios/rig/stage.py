@@ -97,9 +97,10 @@ class Stage:
         runtime = self._runtime
         runtime.settle()
         with runtime.lock:
-            unended = (place for place, device in sorted(runtime.devices.items()) if not device.record.ends)
-            ends = [RecordEnded(runtime.latest_ns, Lane(*place), Ending.SNAPSHOT) for place in unended]
-            runtime.post(ends)
+            at_ns = runtime.latest_ns
+            for place, device in sorted(runtime.devices.items()):
+                if not any(end.at_ns == at_ns for end in device.record.ends):
+                    runtime.post([RecordEnded(at_ns, Lane(*place), Ending.SNAPSHOT)])
 
     def _place(self, rank: int) -> tuple[int, int]:
         return rank, 0

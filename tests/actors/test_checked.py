@@ -53,6 +53,7 @@ def test_one_stream_on_its_own(stage):
         (OpHead(200, MAIN, 2, Work("x", "comm")), "Work.kind cannot be 'comm'"),
         (OpHead(200, MAIN, 2, Work("x", inputs=(1, 2))), "Work.inputs cannot be"),
         (OpHead(200, stream_lane(5), 1, ALL_REDUCE), "rank 5 is not in the group 'pair'"),
+        (OpHead(200, MAIN, 2, Work("x", peer=10**9)), "Work.peer cannot hold 1000000000"),
         ("tail", "'tail' is not a message"),
     ],
 )
@@ -84,6 +85,7 @@ def test_a_message_must_concern_the_actor_that_is_told(stage):
 VALUES = {
     int: st.integers(-1, 3),
     int | None: st.none() | st.integers(0, 3),
+    tuple[int, ...]: st.lists(st.sampled_from([-1, 0, 3, 2**70]), max_size=2).map(tuple),
     str: st.sampled_from(["", "a"]),
     Lane: st.sampled_from([Lane(0), MAIN, stream_lane(1)]),
     Label: st.just(Label("step")),
