@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from headtail.actors.group import Channel
-from headtail.actors.ops import Op
+from headtail.actors.ops import FOREVER, Op
 from headtail.events.evidence import OpTimedOut
 from headtail.events.values import GroupId
 
@@ -37,8 +37,14 @@ class Meetings:
             self.no_deadline_before_ns = min(self.no_deadline_before_ns, deadline_ns)
 
     def closed(self, rendezvous: "Rendezvous") -> None:
+        """Its last member is there. The timeout runs on only if some member will not be done in time."""
         del self._open[rendezvous.key]
-        self._deadlines_ns.pop(rendezvous, None)
+        if (deadline_ns := self._deadlines_ns.get(rendezvous)) is not None:
+            left_ns = deadline_ns - self._simulator.now_ns
+            if any(op.time_ns == FOREVER or op.time_ns > left_ns for op in rendezvous.arrived):
+                return
+            del self._deadlines_ns[rendezvous]
+        rendezvous.arrived = []  # the ops point back at it
 
     def next_deadline_ns(self) -> float:
         self.no_deadline_before_ns = min(self._deadlines_ns.values(), default=math.inf)
@@ -47,8 +53,9 @@ class Meetings:
     def time_out(self) -> None:
         now_ns = self._simulator.now_ns
         for rendezvous, deadline_ns in self._deadlines_ns.items():
-            for op in rendezvous.arrived if deadline_ns <= now_ns else ():
-                self._simulator.emit(OpTimedOut(now_ns, op.lane, op.number, op.work))
+            for op in rendezvous.arrived:
+                if deadline_ns <= now_ns and not op.done:
+                    self._simulator.emit(OpTimedOut(now_ns, op.lane, op.number, op.work))
 
 
 class Rendezvous:
@@ -62,10 +69,9 @@ class Rendezvous:
 
     def arrive(self, op: Op) -> None:
         self.arrived.append(op)
+        if len(self.arrived) == 1:
+            self._meetings.opened(self)
         if len(self.arrived) == self._size:
-            self._meetings.closed(self)
             for member in self.arrived:
                 member.run()
-            self.arrived.clear()  # the ops point back here
-        elif len(self.arrived) == 1:
-            self._meetings.opened(self)
+            self._meetings.closed(self)

@@ -21,6 +21,8 @@ from headtail.events.tables import LazyTable
 from headtail.events.values import Value
 from headtail.events.vocabulary import kinds
 
+MAX_KINDS = 1024
+
 Row = tuple[int | None, ...]
 _Payload = tuple[list[tuple[str, list[str]]], list[Any], list[Row]]
 _unpack = msgspec.msgpack.Decoder(_Payload).decode  # checks the shape and every integer as it reads
@@ -58,7 +60,7 @@ class RowEncoder:
 class RowDecoder:
     def __init__(self) -> None:
         self._names: list[Any] = []
-        self._builders: list[Callable[[Row], Any]] = []
+        self._builders: dict[int | None, Callable[[Row], Any]] = {}
         self._message_builders: dict[int | None, Callable[[Row], Message]] = {}
         self._typed_names: LazyTable[Any, LazyTable[int, Any]] = LazyTable(
             lambda hint: LazyTable(functools.partial(self._typed_name, hint))
@@ -80,7 +82,7 @@ class RowDecoder:
         entry = self._names[number]
         options = get_args(hint) or (hint,)
         if entry is not None and isinstance(options[0], type) and issubclass(options[0], Value):
-            row = msgspec.convert(entry, tuple[Any, ...])
+            row = msgspec.convert(entry, Row)
             value = self._builders[row[0]](row)
             if not isinstance(value, options[0]):
                 raise TypeError(f"name {number} is no {options[0].__name__}")
@@ -90,6 +92,8 @@ class RowDecoder:
     def _learn_kind(self, name: str, written: list[str]) -> None:
         kind = kinds().get(name)
         fields = attrs.fields_dict(kind) if kind else {}
+        if not written or len(self._builders) >= MAX_KINDS or len(set(written)) < len(written):
+            raise ValueError(f"the kind '{name[:40]}' has no fields, repeats one, or is one too many")
         if kind is None or not fields.keys() >= set(written):
             unknown = "".join(f".{field}" for field in written if kind and field not in fields)
             raise InputError(
@@ -113,9 +117,10 @@ class RowDecoder:
             lines.append(f"return kind({', '.join(cells.values())})")
         else:
             lines += ["m = new(kind)", *(f"m.{key} = {cell}" for key, cell in cells.items()), "return m"]
-        self._builders.append(_function("\n    ".join(lines), scope))
+        number = len(self._builders)
+        self._builders[number] = _function("\n    ".join(lines), scope)
         if issubclass(kind, Message):
-            self._message_builders[len(self._builders) - 1] = self._builders[-1]
+            self._message_builders[number] = self._builders[number]
 
 
 def _is_integer(hint: Any) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from headtail.actors.runtime import Runtime, collector_paused
 from headtail.events.errors import InputError
 from headtail.events.log import LogWriter
-from headtail.events.messages import RecordStarted, Source
+from headtail.events.messages import Source
 from headtail.events.units import parse_time
 from headtail.replay.executor import Workers
 from headtail.replay.readers.inputs import ReadOptions
@@ -58,7 +58,7 @@ def replay(
         if at_ns is not None:
             if foreign:
                 recording, foreign, progress = recording.in_memory(progress), False, None
-            until_ns = _start_ns(recording) + at_ns
+            until_ns = recording.start_ns() + at_ns
         kept = io.BytesIO()
         runtime = Runtime(LogWriter(kept) if keep and foreign else None, step)
         for batch in batches_until(recording.batches(progress), until_ns):
@@ -70,11 +70,6 @@ def replay(
         recording.torn = torn
     _refuse_two_runs(runtime, recording)
     return Run(runtime, recording, until_ns)
-
-
-def _start_ns(recording: Recording) -> int:
-    starts = (m.at_ns for batch in recording.batches() for m in batch if type(m) is RecordStarted)
-    return min((at_ns for at_ns in starts if at_ns is not None), default=0)
 
 
 def _refuse_two_runs(runtime: Runtime, recording: Recording) -> None:

@@ -8,7 +8,7 @@ import attrs
 
 from headtail.actors.runtime import collector_paused
 from headtail.events.log import LogReader, LogWriter
-from headtail.events.messages import Message
+from headtail.events.messages import Message, RecordStarted
 from headtail.replay.executor import Workers
 from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
 from headtail.replay.readers.log import TornLog, parts
@@ -45,6 +45,11 @@ class Recording:
                 self.torn = True
             if progress:
                 progress(done, len(self.parts))
+
+    def start_ns(self) -> int:
+        """The run's earliest time. Finding it takes a pass, since any part may hold it."""
+        starts = (m.at_ns for batch in self.batches() for m in batch if type(m) is RecordStarted)
+        return min((at_ns for at_ns in starts if at_ns is not None), default=0)
 
     def in_memory(self, progress: Progress | None = None) -> "Recording":
         """The same messages as one log in memory: far quicker to read again than foreign files are."""

@@ -72,7 +72,8 @@ class InputFile:
             return file.read(START_BYTES)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "start"}
+        """For a worker, which may have another working folder."""
+        return {"path": self.path.absolute(), "named": self.named, "content": self.content}
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:

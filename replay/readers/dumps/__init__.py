@@ -11,7 +11,9 @@ from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
 
 TITLE = "flight-recorder dumps"
 
-_DEFAULT_NAME = re.compile(r"(ccl|fr|comm_lib)_trace_rank_.*\d$")
+MAX_DUMP_BYTES = 1 << 30
+
+_DEFAULT_NAME = re.compile(r"(ccl|fr|comm_lib)_trace_rank_.*\d(\.json|\.pkl)?$")
 _RANK = re.compile(r"(?:rank_(?P<host>.*[^\W\d].*)[_-])?(?P<rank>\d+)\D*$")
 
 
@@ -20,7 +22,7 @@ def claims(file: InputFile) -> bool:
     if _is_json(file):
         is_trace = any(key in start for key in (b'"traceEvents"', b'"schemaVersion"', b'"distributedInfo"'))
         has_entries = b'"collective_seq_id"' in start or (b'"pg_config"' in start and b'"version"' in start)
-        return has_entries and not is_trace
+        return not is_trace and (has_entries or bool(_DEFAULT_NAME.search(file.name)))
     is_pickle = start[:1] == b"\x80" and start[1:2] in b"\x02\x03\x04\x05"
     has_keys = any(key in start for key in (b"pg_config", b"profiling_name", b"pg_status"))
     return (is_pickle and (has_keys or file.named)) or bool(_DEFAULT_NAME.search(file.name))
@@ -59,6 +61,10 @@ def _one_of(files: list[InputFile], rank: int) -> InputFile:
 
 def _content(file: InputFile) -> bytes:
     with file.mapped() as content:
+        if len(content) > MAX_DUMP_BYTES:
+            raise InputError(
+                f"a dump may have at most {MAX_DUMP_BYTES >> 30} GiB", "Check the file", file.path
+            )
         return bytes(content)
 
 

@@ -1,0 +1,45 @@
+import json
+
+from playing import answer, play
+
+import headtail
+from headtail.scenarios.extraction import extract
+
+
+def cases(data, *kinds):
+    truths = sorted(path for kind in kinds for path in data.glob(f"{kind}/*/truth.json"))
+    assert truths
+    return [(path.parent, json.loads(path.read_text())) for path in truths]
+
+
+def test_every_case_gives_its_truth_from_its_files_and_from_its_imported_log(data, cli, tmp_path):
+    for folder, truth in cases(data, "nccl", "gloo", "hccl"):
+        outcome = cli("diagnose", folder, "--json")
+        assert [outcome.json[key] for key in ("verdict", "culprits", "cause")] == [*truth.values()][:3], (
+            folder
+        )
+        assert outcome.status == (truth["verdict"] in ("hang", "mismatch"))
+        cli("import", folder, "-o", tmp_path / "job.htl")
+        assert cli("replay", tmp_path / "job.htl", "--json").out == cli("replay", folder, "--json").out
+
+
+def test_the_extracted_scenario_of_each_case_gives_the_same_verdict_and_culprits(data):
+    for folder, truth in cases(data, "nccl", "gloo", "hccl"):
+        if truth["verdict"] != "unknown":
+            text = extract(headtail.load(folder))
+            assert answer(play(text))[:2] == (truth["verdict"], truth["culprits"]), folder
+            assert len(text.splitlines()) < 25
+
+
+def test_an_extracted_job_is_healthy_once_its_fault_is_taken_out(data):
+    text = extract(headtail.load(data / "nccl" / "pipeline_stall"))
+    assert play(text.partition("faults:")[0]).diagnosis.verdict == "healthy"
+
+
+def test_dumps_and_console_text_of_one_job_are_read_together(data):
+    run = headtail.load(data / "nccl" / "watchdog_stall", data / "nccl" / "watchdog_stall_console")
+    assert answer(run) == ("hang", [1], "not_launched")
+
+
+def test_the_machine_in_a_file_name_is_given(data):
+    assert headtail.load(data / "nccl" / "report_host_in_filename").diagnosis.hosts == ["pod-gpu09"]

@@ -1,0 +1,198 @@
+import gzip
+import os
+import pickle
+
+import pytest
+from playing import answer
+from recorder_dumps import job, save
+
+import headtail
+from headtail.events.errors import InputError
+
+OPEN = {"state": "scheduled"}
+
+
+def stalled(ranks=4, culprit=2, **options):
+    recorders = job(ranks, **options)
+    for recorder in recorders:
+        recorder.launch("all_reduce").launch("all_reduce")
+        if recorder.rank != culprit:
+            recorder.launch("all_reduce", **OPEN)
+    return recorders
+
+
+def judged(tmp_path, recorders, **options):
+    return answer(headtail.load(save(tmp_path, recorders, **options)))
+
+
+def without(*keys):
+    return lambda entry: {key: value for key, value in entry.items() if key not in keys}
+
+
+def old_entry(entry):
+    new = "process_group", "collective_seq_id", "p2p_seq_id", "is_p2p", "input_dtypes", "output_dtypes"
+    return without(*new)(entry) | {"seq_id": entry["collective_seq_id"]}
+
+
+def npu_entry(entry):
+    frames = [{"name": "all_reduce", "filename": "torch/distributed/distributed_c10d.py", "line": 1}]
+    return entry | {"profiling_name": "", "frames": frames}
+
+
+FORMATS = {
+    "torch 2.2": lambda dump: [
+        without("record_id", "time_created_ns")(old_entry(e)) | {"time_created_us": 5}
+        for e in dump["entries"]
+    ],
+    "1.4": lambda dump: {
+        "version": "1.4",
+        "pg_config": {0: [0, 1, 2, 3]},
+        "entries": [*map(old_entry, dump["entries"])],
+    },
+    "2.1": lambda dump: without("pg_status")(dump) | {"version": "2.1"},
+    "unlisted world": lambda dump: (
+        dump | {"pg_config": {"0": {"name": "0", "desc": "default_pg", "ranks": "[]"}}}
+    ),
+    "only active": lambda dump: (
+        dump | {"entries": [entry for entry in dump["entries"] if not entry["retired"]]}
+    ),
+    "torch_npu": lambda dump: dump | {"version": "2.4", "entries": [*map(npu_entry, dump["entries"])]},
+    "later": lambda dump: dump | {"version": "2.11", "more": 1},
+}
+
+
+@pytest.mark.parametrize("edit", FORMATS.values(), ids=FORMATS)
+def test_every_format_names_the_culprit(edit, tmp_path):
+    assert judged(tmp_path, stalled(), edit=edit) == ("hang", [2], "not_launched")
+
+
+@pytest.mark.parametrize("backend", ["gloo", "xccl", "rccl", "nccl2"])
+@pytest.mark.parametrize("as_json", [False, True])
+def test_every_backend_names_the_culprit(backend, as_json, tmp_path):
+    assert judged(tmp_path, stalled(backend=backend), as_json=as_json) == ("hang", [2], "not_launched")
+
+
+def test_a_gloo_call_that_timed_out_is_seen_though_it_is_retired(tmp_path):
+    recorders = job(3, "gloo")
+    for recorder in (*recorders, *recorders[:2]):
+        recorder.launch("all_reduce")
+    assert judged(tmp_path, recorders) == ("hang", [2], "not_launched")
+
+
+def test_an_open_batch_waits_for_each_of_its_peers(tmp_path):
+    recorders = job(4)
+    for r in recorders:
+        ring = [("send", (r.rank + 1) % 4), ("recv", (r.rank - 1) % 4)]
+        r.batch(ring)
+        if r.rank != 1:
+            r.batch(ring, state="completed" if r.rank == 3 else "scheduled")
+    assert judged(tmp_path, recorders) == ("hang", [1], "not_launched")
+    assert judged(tmp_path, recorders, ring=4) == ("hang", [1], "not_launched")
+
+
+def test_a_ring_of_batches_that_all_launched_is_no_deadlock(tmp_path):
+    recorders = [r.batch([("send", (r.rank + 1) % 3), ("recv", (r.rank - 1) % 3)], **OPEN) for r in job(3)]
+    assert judged(tmp_path, recorders) == ("unknown", [], None)
+
+
+def test_coalesced_collectives_are_one_op_whose_members_may_differ(tmp_path):
+    recorders = job(3)
+    for r in recorders:
+        for count in (8, 16 + r.rank):
+            r.launch("_broadcast_oop", count=count, collective_seq_id=1, **OPEN)
+        r.launch("coalesced", collective_seq_id=1)
+    assert judged(tmp_path, recorders) == ("healthy", [], None)
+
+
+def test_in_old_formats_a_batch_takes_a_collectives_number(tmp_path):
+    first, second, third = recorders = job(3)
+    for r, transfer in ((first, ("send", 1)), (second, ("recv", 0))):
+        r.batch([transfer])
+        for entry in r.entries:
+            entry["collective_seq_id"] = 1
+        r.launch("all_reduce", collective_seq_id=2).launch("broadcast", collective_seq_id=3)
+    third.launch("all_reduce").launch("broadcast")
+    assert judged(tmp_path, recorders) == ("healthy", [], None)
+
+
+def test_another_type_is_a_mismatch_even_if_every_call_finished(tmp_path):
+    recorders = [r.launch("all_reduce", input_dtypes=["Half" if r.rank == 1 else "Float"]) for r in job(3)]
+    assert judged(tmp_path, recorders) == ("mismatch", [1], "mismatch")
+
+
+def test_groups_that_share_a_name_are_told_apart_by_their_members(tmp_path):
+    recorders = job(4)
+    for r in recorders:
+        r.groups["split"] = [0, 1] if r.rank < 2 else [2, 3]
+        r.launch("all_reduce", "split", count=8 if r.rank < 2 else 16)
+    assert judged(tmp_path, recorders) == ("healthy", [], None)
+
+
+@pytest.mark.parametrize(("present", "culprits"), [(range(7), [7]), (range(2), [])])
+def test_a_missing_dump_is_guilt_only_if_few_are_missing(present, culprits, tmp_path):
+    run = headtail.load(save(tmp_path, [stalled(8, 7)[rank] for rank in present]))
+    assert (run.diagnosis.culprits, run.diagnosis.missing) == (culprits, [*range(len(present), 8)])
+
+
+@pytest.mark.parametrize("cut_rank", [1, 2])
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_dump_cut_anywhere_is_reported_and_never_gets_its_rank_blamed_wrongly(cut_rank, as_json, tmp_path):
+    (path,) = save(tmp_path, stalled(), as_json=as_json).glob(f"*_{cut_rank}*")
+    content = path.read_bytes()
+    for length in range(0, len(content) - 1, 37):
+        path.write_bytes(content[:length])
+        summary = headtail.load(tmp_path).summary
+        assert not summary.complete and "cut off" in summary.warnings[0]
+        assert summary.diagnosis.culprits in ([2], [] if cut_rank == 2 else [2])
+    assert as_json or summary.diagnosis.culprits == [2]  # a pickle's counters come before its entries
+
+
+def test_a_rank_that_comes_twice_counts_once_unless_the_dumps_differ(tmp_path):
+    save(tmp_path, stalled())
+    (tmp_path / "nccl_trace_rank_0.gz").write_bytes(
+        gzip.compress((tmp_path / "nccl_trace_rank_0").read_bytes())
+    )
+    assert judged(tmp_path, stalled(), as_json=True) == ("hang", [2], "not_launched")
+    save(tmp_path / "older", stalled(culprit=1))
+    with pytest.raises(InputError, match="different dumps of rank 1"):
+        headtail.load(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_pickle_that_names_a_function_is_refused_and_nothing_in_it_runs(protocol, tmp_path, cli):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps({"entries": [Trap()]}, protocol))
+    outcome = cli("diagnose", tmp_path)
+    assert (outcome.status, "nothing in it was run" in outcome.err) == (2, True)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "dump",
+    [
+        7,
+        {"weights": 1},
+        {"entries": 3},
+        {"entries": [{"input_sizes": "x"}]},
+        {"pg_config": {"0": {"ranks": "[-1"}}},
+    ],
+)
+def test_a_pickle_of_something_else_gets_a_clear_error(dump, tmp_path):
+    (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps(dump))
+    with pytest.raises(InputError, match="nccl_trace_rank_0"):
+        headtail.load(tmp_path)
+
+
+def test_the_users_own_line_is_shown_and_not_the_librarys(tmp_path):
+    files = [
+        "/env/site-packages/torch/distributed/c10d.py",
+        "/env/site-packages/megatron/layers.py",
+        "train.py",
+    ]
+    frames = [{"name": "f", "filename": file, "line": 7} for file in files]
+    first, second = job(2)
+    run = headtail.load(save(tmp_path, [first.launch("all_reduce", frames=frames, **OPEN), second]))
+    assert [note.text for note in run.diagnosis.source_lines] == ["waiting at train.py:7 in f"]
