@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from headtail.actors.live import tape
 from headtail.events.log import LogWriter
 from headtail.events.messages import Ending, RecordEnded, RecordStarted, Source, SpanBegan, SpanEnded
@@ -33,7 +35,8 @@ class LiveLog:
         self._unwritten = io.BytesIO()
         self._writer = _Writer(self._unwritten, rank)
         self._warned = False
-        self.write([RecordStarted(tape.now_ns(), Lane(rank), Source.LIVE, socket.gethostname(), world=world)])
+        started = RecordStarted(tape.now_ns(), Lane(rank), Source.LIVE, socket.gethostname(), world=world)
+        self.write(tape.cells_of(started))
 
     def is_at(self, path: Path) -> bool:
         """Another process may have moved it."""
@@ -42,11 +45,11 @@ class LiveLog:
         except (OSError, ValueError):
             return False
 
-    def write(self, entries: list[Any], last: bool = False) -> None:
+    def write(self, cells: Iterable[object], last: bool = False) -> None:
         if self._file.closed:
             return
         try:
-            self._writer.append(entries)
+            self._writer.append(cells)
             if last:
                 self._writer.close()
             else:
@@ -69,7 +72,7 @@ class LiveLog:
                 os.utime(self._file.fileno())
 
     def close(self, how: Ending, detail: str = "") -> None:
-        self.write([RecordEnded(tape.now_ns(), Lane(self.rank), how, detail)], last=True)
+        self.write(tape.cells_of(RecordEnded(tape.now_ns(), Lane(self.rank), how, detail)), last=True)
         self.abandon()
 
     def abandon(self) -> None:
@@ -96,14 +99,28 @@ class LiveLog:
 
 
 class _Writer(LogWriter):
+    """Takes the tape's cells. A message for each mark, made only to be taken apart, would double a span's cost."""
+
     def __init__(self, file: io.BytesIO, rank: int) -> None:
         super().__init__(file)
-        self._encoder = _Encoder(rank)
+        self._encoder = self._rows = _Rows(rank)
+
+    def append(self, cells: Iterable[Any]) -> None:
+        super().append(self._rows.of(cells))
 
 
-class _Encoder(RowEncoder):
-    """Also takes marks. A message for each, made only to be taken apart, would double the cost of a span."""
+class _EndedRow(msgspec.Struct, array_like=True, gc=False):
+    kind: int | None
+    at_ns: int
+    lane: int
+    span: int
 
+
+class _BeganRow(_EndedRow):
+    label: int
+
+
+class _Rows(RowEncoder):
     def __init__(self, rank: int) -> None:
         super().__init__()
         lane, label = Lane(rank), Label("")
@@ -112,20 +129,19 @@ class _Encoder(RowEncoder):
         self._lanes = LazyTable[str, int](lambda name: self._numbers[Lane][Lane(rank, 0, name)])
         self._labels = LazyTable[str, int](lambda name: self._numbers[Label][Label(name)])
 
-    def rows(self, entries: Iterable[Any]) -> list[Any]:
+    def of(self, cells: Iterable[Any]) -> list[Any]:
         began, ended, lanes, labels = self._began, self._ended, self._lanes, self._labels
-        row_of, epoch_ns = self._row_of, tape.EPOCH_NS
+        row_of, epoch_ns, cell = self._row_of, tape.EPOCH_NS, iter(cells)
         return [
-            row_of[type(e)](e)
-            if type(e) is not tuple
-            else (ended, e[0] + epoch_ns, lanes[e[1]], e[2])
-            if e[3] is None
-            else (began, e[0] + epoch_ns, lanes[e[1]], e[2], labels[e[3]])
-            for e in entries
+            row_of[type(what)](what)
+            if lane is None
+            else _EndedRow(ended, at_ns + epoch_ns, lanes[lane], span)
+            if what is None
+            else _BeganRow(began, at_ns + epoch_ns, lanes[lane], span, labels[what])
+            for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True)
         ]
 
-    def encode(self, messages: Iterable[Any]) -> bytes:
-        rows = self.rows(messages)
-        payload: bytes = self._pack((self._new_kinds, self._new_names, rows))
+    def encode(self, rows: Iterable[Any]) -> bytes:
+        kinds, names = (msgspec.Raw(self._pack(new)) for new in (self._new_kinds, self._new_names))
         self._new_kinds, self._new_names = [], []
-        return payload
+        return msgspec.msgpack.encode((kinds, names, rows))

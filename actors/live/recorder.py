@@ -19,7 +19,7 @@ from headtail.events.units import MAX_RANKS, shorten
 
 INTERVAL_S = 0.1
 PATIENCE_S = 10.0  # with a disk that does not answer
-BACKLOG = 1 << 15  # entries; past it, the program's threads let the recorder catch up
+BACKLOG = 1 << 17  # cells; past it, the program's threads let the recorder catch up
 
 # As torchrun, Open MPI, MPICH and Slurm set them.
 _RANK_VARIABLES = (
@@ -93,17 +93,17 @@ class Recorder:
             except Exception as error:
                 self.polls.remove(poll)
                 warn(f"a part of the recorder has stopped: {type(error).__name__}: {error}")
-        entries = tape.entries[:]
-        del tape.entries[: len(entries)]
+        cells = tape.cells[:]
+        del tape.cells[: len(cells)]
         for log in self._logs:
-            log.write(entries)
+            log.write(cells)
 
     def _keep_up(self) -> None:
         """Among many busy threads the recorder's would get too few turns, and the tape would grow for ever."""
         if self._wake.empty():
             self._wake.put(None)
         deadline = time.monotonic() + PATIENCE_S
-        while len(tape.entries) > BACKLOG and tape.recording:
+        while len(tape.cells) > BACKLOG and tape.recording:
             if time.monotonic() > deadline:
                 return self._give_up()
             time.sleep(0.001)
@@ -121,13 +121,14 @@ class Recorder:
 
     def _give_up(self) -> None:
         logs, self._logs, self._thread, self.polls, tape.recording = self._logs, [], None, [], False
+        tape.cells.clear()
         if logs:
             warn(f"cannot write {logs[0].path}: the disk does not answer. The program goes on without it.")
 
     def _after_fork(self) -> None:
         """The logs are the parent's, and a child must neither add to them nor end them."""
         tape.recording = False
-        tape.entries.clear()
+        tape.cells.clear()
         for log in self._logs:
             log.abandon()
         Recorder.__init__(self)

@@ -9,8 +9,8 @@ from headtail.actors.live import tape
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MANY_SPANS = 2047  # a mask: the recorder is told of every 2,048th
-_append = tape.entries.append
+_MANY_SPANS = 2048
+_add = tape.cells.extend
 _this_thread = tape.this_thread
 _span_numbers = tape.span_numbers
 
@@ -18,31 +18,41 @@ _span_numbers = tape.span_numbers
 class Span:
     """A context manager, plain or async, and a decorator. One may be entered many times at once."""
 
-    __slots__ = ("_name", "_open")
+    __slots__ = ("_began", "_name")
     _name: str
-    _open: list[tape.Mark]
+    _began: "tape.Mark | list[tape.Mark] | None"  # a list from the time that it is entered twice at once
 
     def __enter__(self) -> None:
-        if not tape.recording:
-            if tape.on_first_span is None:
-                return
-            tape.on_first_span()
-            if not tape.recording:
-                return
+        if not tape.recording and not (tape.on_first_span and tape.on_first_span()):
+            return
         number = next(_span_numbers)
-        if not number & _MANY_SPANS:
+        if number % _MANY_SPANS == 0:
             tape.on_many_spans()
         loop = tape.running_loop()
-        lane = _this_thread.lane if loop is None else tape.task_lane(loop)
-        began = monotonic_ns(), lane, number, self._name
-        self._open.append(began)
-        _append(began)
+        began = (
+            monotonic_ns(),
+            _this_thread.lane if loop is None else tape.task_lane(loop),
+            number,
+            self._name,
+        )
+        if self._began is None:
+            self._began = began
+        elif type(self._began) is list:
+            self._began.append(began)
+        else:
+            self._began = [self._began, began]  # type: ignore[list-item]
+        _add(began)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if opened := self._open:
-            began = opened.pop(0) if len(opened) == 1 else self._own()
-            if tape.recording:
-                _append((monotonic_ns(), began[1], began[2], None))
+        began: Any = self._began
+        if began is None:
+            return
+        if type(began) is tuple:
+            self._began = None
+        elif not (began := _take_own(began)):
+            return
+        if tape.recording:
+            _add((monotonic_ns(), began[1], began[2], None))
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -53,14 +63,15 @@ class Span:
     def __call__(self, function: F) -> F:
         return cast(F, functools.wraps(function)(_wrapper(self._name, function)))
 
-    def _own(self) -> tape.Mark:
-        """Of several entries, the innermost by this thread or task."""
-        loop = tape.running_loop()
-        lane = _this_thread.lane if loop is None else tape.task_lane(loop)
-        opened = self._open[::-1]
-        began = next((mark for mark in opened if mark[1] == lane), opened[0])
-        self._open.remove(began)
-        return began
+
+def _take_own(entered: list[tape.Mark]) -> tape.Mark | None:
+    """The innermost entry by this thread or task."""
+    loop = tape.running_loop()
+    lane = _this_thread.lane if loop is None else tape.task_lane(loop)
+    began = next((mark for mark in entered[::-1] if mark[1] == lane), None)
+    if began:
+        entered.remove(began)
+    return began
 
 
 @overload
@@ -75,7 +86,7 @@ def span(name: Any) -> Any:
         name = f"{name}"
     made = Span()
     made._name = name
-    made._open = []
+    made._began = None
     return made
 
 

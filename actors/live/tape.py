@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 # The monotonic clock, the lane's name, the span's number, and its name or, at its end, None.
 Mark = tuple[int, str, int, str | None]
 
-entries: "list[Mark | Message]" = []
+# Four for each mark or message. A list of tuples would keep setting off the program's garbage collector.
+cells: list[object] = []
 span_numbers = itertools.count(1)
 
 # The recorder sets these.
 recording = False
-on_first_span: Callable[[], None] | None = None
+on_first_span: Callable[[], bool] | None = None  # may start a recording, and says if it did
 on_many_spans: Callable[[], None]
 running_loop: Callable[[], Any]
 
@@ -30,6 +31,14 @@ EPOCH_NS = time.time_ns() - time.monotonic_ns()
 
 def now_ns() -> int:
     return EPOCH_NS + time.monotonic_ns()
+
+
+def cells_of(message: "Message") -> tuple[object, ...]:
+    return None, None, None, message
+
+
+def add(message: "Message") -> None:
+    cells.extend(cells_of(message))
 
 
 class _Thread(threading.local):

@@ -29,9 +29,10 @@ def attach(folder: str) -> None:
                 f"headtail: this process is not fully recorded: {type(error).__name__}: {error}\n"
             )
 
-    def on_first_span() -> None:
+    def on_first_span() -> bool:
         tape.on_first_span = None
         tell("on_first_span")
+        return tape.recording
 
     def on_import(c10d: ModuleType) -> None:
         _turn_ring_on(c10d.torch.__version__)

@@ -7,6 +7,7 @@ call as a finished one.
 import functools
 import os
 import sys
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -54,6 +55,8 @@ class Tap:
     def poll(self, last: bool) -> None:
         if last:
             self._kept = None
+            # Gloo's threads need the GIL to finish an op, and abort the process if Python has shut down by then.
+            time.sleep(0.05)
         self._ops.report_overdue(tape.now_ns())
 
     def launch(self, operator: _Operator, on_cpu: bool, args: tuple[Any, ...], run: Callable[[], Any]) -> Any:

@@ -33,11 +33,11 @@ class Ops:
         global latest_launch_ns
         latest_launch_ns = at_ns
         op = OpLaunched(at_ns, self.lane, next(_numbers), work, seq, batch)
-        tape.entries.append(op)
+        tape.add(op)
         return op
 
     def reach(self, op: OpLaunched, at_ns: int | None) -> None:
-        tape.entries.append(OpHead(at_ns, op.lane, op.op, op.work))
+        tape.add(OpHead(at_ns, op.lane, op.op, op.work))
 
     def wait_for(self, op: OpLaunched, since_ns: int) -> None:
         """From now on it can become overdue."""
@@ -45,7 +45,7 @@ class Ops:
 
     def finish(self, op: OpLaunched, at_ns: int | None) -> None:
         self._awaited.pop(op.op, None)
-        tape.entries.append(OpTail(at_ns, op.lane, op.op, op.work))
+        tape.add(OpTail(at_ns, op.lane, op.op, op.work))
 
     def fail(self, op: OpLaunched) -> None:
         """It stays open."""
@@ -61,4 +61,4 @@ class Ops:
 
     def _time_out(self, wait: _Wait, now_ns: int) -> None:
         op = wait.op
-        tape.entries.append(OpTimedOut(now_ns, op.lane, op.op, op.work, after_ns=now_ns - wait.since_ns))
+        tape.add(OpTimedOut(now_ns, op.lane, op.op, op.work, after_ns=now_ns - wait.since_ns))

@@ -53,7 +53,7 @@ class Process:
                 recorder.polls.append(RingDrain(self._rank, dump).poll)
             else:
                 text = f"collectives on the backend {backend} are not recorded"
-                tape.entries.append(Remark(tape.now_ns(), Lane(self._rank), text))
+                tape.add(Remark(tape.now_ns(), Lane(self._rank), text))
                 warn(f"{text}.")
 
     def _use(self, log: LiveLog) -> None:

@@ -48,7 +48,7 @@ class RingDrain:
             self._next_id, self._open = 0, {-op.op: op for op in self._open.values()}
         if first_id > self._next_id and self._whole:
             self._whole = False
-            tape.entries.append(Remark(now_ns, self._ops.lane, _LOST))
+            tape.add(Remark(now_ns, self._ops.lane, _LOST))
         crowded = first_id > 0 and 2 * (last_id - self._next_id) > len(dump.entries)
         self._interval_ns = self._interval_ns // 2 if crowded else min(INTERVAL_NS, self._interval_ns + 10**7)
         works, present, finished = Works(dump, self._rank), set(), set()

@@ -46,8 +46,8 @@ class Whereabouts:
 
     def _move(self, line: str, now_ns: int) -> None:
         if self._open and self._open.label.name != line:
-            tape.entries.append(SpanEnded(now_ns, self._lane, self._open.span))
+            tape.add(SpanEnded(now_ns, self._lane, self._open.span))
             self._open = None
         if line and not self._open:
             self._open = SpanBegan(now_ns, self._lane, next(tape.span_numbers), Label(line, SpanKind.PYTHON))
-            tape.entries.append(self._open)
+            tape.add(self._open)

@@ -1,0 +1,123 @@
+"""Real PyTorch jobs of several processes, on loopback."""
+
+import importlib.util
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from live_jobs import finished, of_kind, recorded, script, span_counts, started, torchrun
+
+import headtail
+from headtail.events.messages import Ending, OpLaunched, OpTail, RecordEnded
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
+
+TRAIN = Path(__file__).parents[3] / "examples" / "train.py"
+
+# Ranks that are forked and have no RANK, below a parent that has spans of its own.
+FORKED_JOB = """
+import multiprocessing, os, time, torch, torch.distributed as dist, headtail
+
+def work(rank):
+    x = torch.ones(3)
+    {}
+
+def main(rank):
+    with headtail.span("before joining"):
+        pass
+    dist.init_process_group("gloo", init_method=f"file://{{os.getcwd()}}/store", rank=rank, world_size=3)
+    work(rank)
+    dist.destroy_process_group()
+
+with headtail.span("launch"):
+    ranks = [multiprocessing.get_context("fork").Process(target=main, args=(r,)) for r in range(3)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
+print([process.exitcode for process in ranks])
+"""
+
+
+def forked_job(folder, *lines):
+    return recorded("logs", sys.executable, script(folder, FORKED_JOB.format("\n    ".join(lines))))
+
+
+def test_a_healthy_job_raises_no_alarm_and_ddps_all_reduces_are_there(tmp_path, cli):
+    with started(recorded("logs", *torchrun(2, TRAIN, "--steps", 30)), tmp_path) as job:
+        watched = cli("watch", tmp_path / "logs", "--json")
+        assert job.wait(60) == 0
+
+    logs = tmp_path / "logs"
+    assert (watched.status, watched.json["verdict"]) == (0, "healthy")
+    assert sorted(path.name for path in logs.iterdir()) == ["rank_0.htl", "rank_1.htl"]
+    reduced = [tail for tail in of_kind(logs, OpTail) if tail.work.call == "all_reduce"]
+    assert Counter(tail.lane.rank for tail in reduced) == {0: 30, 1: 30}
+    assert reduced[0].work.source.startswith(str(TRAIN))
+    assert span_counts(logs)["step"] == 60
+
+
+def test_a_stalled_rank_is_named_while_the_job_hangs_and_after_it_is_stopped(tmp_path, cli):
+    with started(recorded("logs", *torchrun(3, TRAIN, "--stall", 1)), tmp_path) as job:
+        watched = cli("watch", tmp_path / "logs", "--json", "--after", "4s")
+        assert job.poll() is None
+
+    assert (watched.status, watched.json["culprits"], watched.json["cause"]) == (1, [1], "not_launched")
+    assert "step > load_batch" in watched.json["errors"][0]["text"]
+    run = headtail.load(tmp_path / "logs")
+    assert run.complete and run.diagnosis.culprits == [1]
+
+
+def test_a_rank_killed_by_signal_9_is_named(tmp_path):
+    done = finished(recorded("logs", *torchrun(3, TRAIN, "--kill", 2)), tmp_path)
+
+    diagnosis = headtail.load(tmp_path / "logs").diagnosis
+    assert (done.returncode, diagnosis.verdict, diagnosis.culprits) == (1, "hang", [2])
+
+
+def test_every_kind_of_call_is_recorded_and_gives_its_result(tmp_path):
+    job = forked_job(
+        tmp_path,
+        "pair, parts = dist.new_group([0, 2]), lambda: [torch.ones(3) for _ in range(3)]",
+        "dist.all_reduce(x); assert x.tolist() == [3, 3, 3]",
+        "dist.all_reduce(torch.eye(3)[: rank + 1].sum(0).to_sparse())",
+        "dist.broadcast(x, 1, async_op=True).wait(); dist.reduce(x, 0); dist.all_gather(parts(), x)",
+        "dist.gather(x, None if rank else parts()); dist.scatter(x, None if rank else parts())",
+        "dist.reduce_scatter(x, parts()); dist.all_to_all_single(torch.ones(3), x)",
+        "dist.all_gather_into_tensor(torch.ones(9), x); dist.monitored_barrier()",
+        "rank == 1 or dist.all_reduce(x, group=pair)",
+        "if rank == 0: dist.send(x, 1); dist.send(x, 1)",
+        "if rank == 1: assert dist.recv(x) == 0; dist.irecv(x, 0).wait()",
+        "child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,))",
+        "child.start(); child.terminate(); child.join(); assert child.exitcode == -15",
+        "dist.barrier()",
+    )
+
+    done = finished(job, tmp_path)
+
+    logs = tmp_path / "logs"
+    assert (done.stdout, done.stderr) == ("[0, 0, 0]\n", "")
+    assert headtail.load(logs).diagnosis.verdict == "healthy"
+    assert [end.how for end in of_kind(logs, RecordEnded)] == [Ending.FINISHED] * 3
+    calls = " ".join(launch.work.call for launch in of_kind(logs / "rank_0.htl", OpLaunched))
+    assert calls == (
+        "all_reduce all_reduce broadcast reduce all_gather gather scatter reduce_scatter all_to_all "
+        "all_gather barrier all_reduce send send barrier"
+    )
+
+
+def test_a_wait_in_a_receive_is_followed_to_the_rank_that_crashed(tmp_path):
+    job = forked_job(
+        tmp_path,
+        "if rank == 0: dist.barrier()",
+        "if rank == 1: dist.recv(x, 2)",
+        "if rank == 2: time.sleep(0.3); raise ValueError('bad batch')",
+    )
+
+    finished(job, tmp_path)
+
+    diagnosis = headtail.load(tmp_path / "logs").diagnosis
+    assert diagnosis.culprits == [2]
+    assert diagnosis.errors[0].text == "crashed: ValueError: bad batch"
+    assert not of_kind(tmp_path / "logs", OpTail)  # a call that failed has not finished
