@@ -28,7 +28,7 @@ from headtail.replay.services import (
 )
 from headtail.replay.stragglers import find_stragglers
 from headtail.replay.tallies import Statistics as Statistics
-from headtail.replay.tallies import by_name as by_name
+from headtail.replay.tallies import by_name
 
 
 @attrs.define

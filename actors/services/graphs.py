@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from headtail.actors.actor import handles
+from headtail.actors.services.control import Control
 from headtail.events.errors import InputError, nearest
 from headtail.events.graphs import CompiledGraph, GraphLaunched, GraphLoaded, GraphUnloaded
 from headtail.events.values import GroupId
@@ -65,11 +66,11 @@ class GraphState:
         ]
 
 
-class GraphControl:
+class GraphControl(Control):
     """`host.graphs`. Inside a span that a fault skips, nothing is loaded, executed or unloaded."""
 
     def __init__(self, host: "Host") -> None:
-        self._host = host
+        super().__init__(host)
         self.loaded: dict[str, CompiledGraph] = {}
 
     def load(self, graph: CompiledGraph, name: str | None = None) -> str:
@@ -84,7 +85,7 @@ class GraphControl:
             )
         if name not in self.loaded and not self._skipping:
             self.loaded[name] = graph
-            self._host.simulator.emit(GraphLoaded(self._host.simulator.now_ns, self._host.lane, name, graph))
+            self._send(GraphLoaded, name, graph)
         return name
 
     def execute(
@@ -99,28 +100,33 @@ class GraphControl:
         """Queues one execution after what `stream` holds; later work on `stream` waits for all of it.
 
         A task takes the time of the first glob in `times` that matches its operator's name or type, or else
-        `time`. Collectives meet in `group`, by default with all ranks.
+        `time`. Collectives meet in `group`, by default with all ranks. To a fault, an execution is a span.
         """
         from headtail.actors.services.compiled.execution import launch_tasks, plan_of
 
+        if self._skipping:
+            return
+        plan, faults = plan_of(self._graph(name), time, tuple((times or {}).items())), self._host.faults
+        # A fault on a name that a task has too is meant for the task.
+        if faults and name in faults.planted and all(t.work.name != name for part in plan for t in part):
+            faults.enter(name)
+        else:
+            faults = None
         if not self._skipping:
-            plan = plan_of(self._graph(name), time, tuple((times or {}).items()))
-            self._host.simulator.emit(GraphLaunched(self._host.simulator.now_ns, self._host.lane, name))
+            self._send(GraphLaunched, name)
             launch_tasks(self._host, name, plan, stream, group, jitter)
+        if faults:
+            faults.leave()
 
     def unload(self, name: str) -> None:
         """Also drops its tiling. What is queued still runs."""
         if not self._skipping:
             self._graph(name)
             del self.loaded[name]
-            self._host.simulator.emit(GraphUnloaded(self._host.simulator.now_ns, self._host.lane, name))
+            self._send(GraphUnloaded, name)
 
     def summary(self, name: str) -> "GraphSummary":
         return _summarise(self._graph(name))
-
-    @property
-    def _skipping(self) -> bool:
-        return self._host.faults is not None and self._host.faults.skipping
 
     def _graph(self, name: str) -> CompiledGraph:
         if name not in self.loaded:

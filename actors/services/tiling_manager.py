@@ -116,7 +116,7 @@ class TilingManager:
         new_id = self._own_id(operator, kind, result) if self.uses_op_ids else self._count_out(kind)
         if new_id not in self.results:
             self._store(new_id, result, operator.name)
-        if new_id not in operator.tiling_ids:
+        if not (self.uses_op_ids and new_id in operator.tiling_ids):
             operator.tiling_ids.append(new_id)
         return new_id
 

@@ -46,18 +46,26 @@ def assemble(
     if partitioned and not parts and first.tasks is None:  # JSON and dumps keep the parts as subgraphs
         parts = [(subgraphs[name], first) for name in called if name in subgraphs]
     parts.sort(key=lambda part: called.get(part[0].name, len(called)))
-    if len({root.name, *(graph.name for graph, _ in parts)}) <= len(parts):
-        raise InputError("two of its models have the same name", "Copy or compile it again")
     for model in stored[1:]:
         subgraphs |= {graph.name: graph for graph in model.definition.graph}
     for graph, _ in parts:
-        del subgraphs[graph.name]
+        subgraphs.pop(graph.name, None)
 
     models = [_model(reader, graph, model, subgraphs) for graph, model in [(root, first), *parts]]
     if parts and (partitioned or (first.tasks is None and models[0].stream_num is None)):
         models[0] = Model(root.name, models[0].nodes, compiled=False)
     dynamic = dynamic or partitioned or flags.flag("_graph_unknown_flag")
-    return CompiledGraph(tuple(models), dynamic, (), tiling_partition)
+    return CompiledGraph(tuple(_named_apart(models)), dynamic, (), tiling_partition)
+
+
+def _named_apart(models: list[Model]) -> Iterator[Model]:
+    """A summary goes by the models' names, and must not lose one whose name is taken."""
+    taken: set[str] = set()
+    for number, model in enumerate(models, start=1):
+        while model.name in taken:
+            model = model._replace(name=f"{model.name}#{number}")
+        taken.add(model.name)
+        yield model
 
 
 def _model(reader: NodeReader, graph: GraphDef, stored: StoredModel, subgraphs: dict[str, GraphDef]) -> Model:

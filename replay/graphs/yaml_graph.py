@@ -7,13 +7,26 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from headtail.actors.services.compiled.summary import checked_options, summarise
-from headtail.actors.services.compiled.tasks import RECORD_FOR, SIGNAL_TYPES, as_task
+from headtail.actors.services.compiled.tasks import KNOWN_TYPES, RECORD_FOR, SIGNAL_TYPES, as_task
 from headtail.actors.services.tiling_manager import SUPER_KERNEL
 from headtail.events.errors import InputError, nearest
 from headtail.events.graphs import MAX_STREAMS, CompiledGraph, Model, Node, TaskType, Tensor, WeightFile
 from headtail.replay.graphs.yaml_spec import GraphDescription, ModelSpec, NodeSpec
-from headtail.replay.graphs.yaml_tiling import TilingSpec
+from headtail.replay.graphs.yaml_tiling import TilingSpec, check_tiling_name
 from headtail.replay.yaml_file import parse_number
+
+_COLLECTIVES = (
+    "AllReduce",
+    "AllGather",
+    "ReduceScatter",
+    "Broadcast",
+    "Reduce",
+    "AllToAll",
+    "Send",
+    "Receive",
+)
+# These types decide what a node does, so one in the wrong case must not pass as a plain kernel.
+_SPELLINGS = {t.lower(): t for t in (*KNOWN_TYPES, SUPER_KERNEL, *(f"Hcom{name}" for name in _COLLECTIVES))}
 
 
 def build_graph(spec: GraphDescription, name: str, tilings: Mapping[str, TilingSpec]) -> CompiledGraph:
@@ -45,7 +58,14 @@ class _Builder:
         streams = [stream for node in nodes for stream in (node.stream, *node.attached_streams)]
         tasks = (as_task(node) for node in nodes)
         events = {t.event for t in tasks if RECORD_FOR.get(t.type, t.type) == TaskType.EVENT_RECORD}
-        pairs = (f"{parse_number(key, int)}:{logical}" for key, logical in (spec.stream_map or {}).items())
+        logical_of = _stream_map(spec, nodes)
+        if logical_of is not None:
+            nodes = tuple(
+                node._replace(logical_stream=logical_of.get(node.stream))
+                if node.logical_stream is None
+                else node
+                for node in nodes
+            )
         return Model(
             name,
             nodes,
@@ -57,7 +77,7 @@ class _Builder:
             sub_memory_info=tuple(map(tuple, spec.sub_memory_info)),
             stream_num=max([-1, *streams]) + 1 if spec.stream_num is None else spec.stream_num,
             event_num=len(events) if spec.event_num is None else spec.event_num,
-            stream_map=None if spec.stream_map is None else ",".join(pairs),
+            stream_map=None if logical_of is None else ",".join(f"{p}:{to}" for p, to in logical_of.items()),
             custom_streams=",".join(map(str, spec.custom_streams)),
         )
 
@@ -65,6 +85,7 @@ class _Builder:
         scope, earlier = next(scopes), set[str]()
         for spec in specs:
             with _on_line(spec.line):
+                spec.type = _SPELLINGS.get(spec.type.lower(), spec.type)
                 _check(spec)
                 if spec.name in earlier:
                     raise InputError(f"two nodes are named '{spec.name}'", "Rename one")
@@ -107,10 +128,18 @@ class _Builder:
     def _position(self, tiling: str | None) -> int | None:
         if tiling is None:
             return None
-        if tiling not in self.tilings:
-            remedy = nearest(tiling, self.tilings) if self.tilings else "Define it under `tilings`"
-            raise InputError(f"no tiling is named '{tiling}'", remedy)
+        check_tiling_name(tiling, self.tilings)
         return self.used.setdefault(tiling, len(self.used))
+
+
+def _stream_map(spec: ModelSpec, nodes: tuple[Node, ...]) -> dict[int, int] | None:
+    """A file has both the map and each node's logical stream. By hand, either one is enough."""
+    if spec.stream_map is not None:
+        return {parse_number(physical, int): logical for physical, logical in spec.stream_map.items()}
+    given = {node.stream: node.logical_stream for node in nodes if node.logical_stream is not None}
+    streams = sorted({stream for node in nodes for stream in (node.stream, *node.attached_streams)})
+    assigned = {physical: logical for physical, logical in given.items() if logical >= 0}
+    return {stream: assigned.get(stream, stream) for stream in streams if stream >= 0} if given else None
 
 
 def _check(spec: NodeSpec) -> None:

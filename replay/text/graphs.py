@@ -8,7 +8,7 @@ from headtail.replay.summary import Summary
 from headtail.replay.text.layout import table
 
 
-def graphs_lines(summary: Summary, most: int = 8) -> list[str]:
+def graphs_lines(summary: Summary, most: int) -> list[str]:
     alike: defaultdict[LoadedGraph, list[int]] = defaultdict(list)
     for device in summary.devices:
         for graph in device.graphs:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
-from headtail.events.units import count_of, format_ranks, format_time, name_ranks
+from headtail.events.units import count_of, format_ranks, name_ranks
 from headtail.replay.heartbeat import HeartbeatSummary, Stuck
 from headtail.replay.summary import DeviceSummary, Summary
 from headtail.replay.text.layout import bold, dim, plain, table
@@ -65,45 +65,48 @@ def _counter_rows(device: DeviceSummary) -> tuple[_Row, ...] | None:
 def _heartbeat_lines(heartbeat: HeartbeatSummary, most: int) -> list[str]:
     if heartbeat.blamed:
         first_ns = min(stuck.at_ns for stuck in heartbeat.stuck if stuck.awaited)
-        answer = f"names {name_ranks(heartbeat.blamed)} at {format_time(first_ns)}"
+        answer = f"names {name_ranks(heartbeat.blamed)} at {_seconds(first_ns)}"
     elif heartbeat.stuck:
         ranks = name_ranks(rank for stuck in heartbeat.stuck for rank in stuck.ranks)
         answer = (
-            f"says STUCK of {ranks} from {format_time(heartbeat.stuck[0].at_ns)}, but no peer waits there now"
+            f"says STUCK of {ranks} from {_seconds(heartbeat.stuck[0].at_ns)}, but no peer waits there now"
         )
     else:
-        answer = "never says STUCK"
-    lines = ["", bold(f"The heartbeat, sampling every {format_time(heartbeat.period_ns)}, {answer}.")]
+        answer = "says STUCK of no rank"
+    lines = ["", bold(f"The heartbeat, sampling every {_seconds(heartbeat.period_ns)}, {answer}.")]
     if heartbeat.lost:
         lines.append(f"It says LOST of {name_ranks(heartbeat.lost)}, 30 s after the crash.")
     if heartbeat.timeout_at_ns is not None:
-        lines.append(f"The exec timeout would end the job at {format_time(heartbeat.timeout_at_ns)}.")
+        lines.append(f"The exec timeout would end the job at {_seconds(heartbeat.timeout_at_ns)}.")
     header = ("STUCK ranks", "note", "count", "from", "until", "samples")
     awaited_first = sorted(heartbeat.stuck, key=lambda stuck: not stuck.awaited)
     return lines + table(header, map(_stuck_row, awaited_first), left=2, most=most)
+
+
+def _seconds(time_ns: int) -> str:
+    """HCCL's timeouts are set and logged in seconds, however long they are."""
+    return f"{time_ns / 1e9:,.0f} s"
 
 
 def _stuck_row(stuck: Stuck) -> _Row:
     note = "a peer waits" if stuck.awaited else "idle" if stuck.resting else "moved on"
     if stuck.awaited and stuck.quoted is not None:
         note += f"; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
-    until = "-" if stuck.over_ns is None else format_time(stuck.over_ns)
+    until = "-" if stuck.over_ns is None else _seconds(stuck.over_ns)
     ranks = format_ranks(stuck.ranks, 3)
-    return ranks, note, f"{stuck.count:,}", format_time(stuck.at_ns), until, f"{stuck.samples:,}"
+    return ranks, note, f"{stuck.count:,}", _seconds(stuck.at_ns), until, f"{stuck.samples:,}"
 
 
 def _profiling(device: DeviceSummary) -> str | None:
     state = device.profiling
     if state is None:
         return None
-    running = f"running on device{'s' * (len(state.devices) > 1)} {format_ranks(state.devices)}"
-    facts = [
-        "suppressed by GE_PROFILING_TO_STD_OUT"
-        if state.suppressed
-        else running
-        if state.devices
-        else "stopped"
-    ]
+    if state.suppressed:
+        facts = ["suppressed by GE_PROFILING_TO_STD_OUT"]
+    elif state.devices:
+        facts = [f"running on device{'s' * (len(state.devices) > 1)} {format_ranks(state.devices)}"]
+    else:
+        facts = ["stopped"]
     facts += [f"{count_of(state.unrecorded, 'call')} not recorded"] if state.unrecorded else []
     facts += [f"{count_of(state.failed, 'call')} failed"] if state.failed else []
     return ", ".join(facts)

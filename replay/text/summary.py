@@ -1,11 +1,14 @@
 """A summary at a glance: the verdict, then where the time went."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from headtail.actors.tally import Tally
 from headtail.events.units import count_of, format_ranks, format_share, format_time, name_ranks
 from headtail.replay.diagnosis.result import Verdict
-from headtail.replay.summary import DeviceSummary, Statistics, Summary
+from headtail.replay.summary import DeviceSummary, Summary
+from headtail.replay.tallies import Statistics, by_name
 from headtail.replay.text.diagnosis import diagnosis_lines
 from headtail.replay.text.graphs import graphs_lines
 from headtail.replay.text.layout import doubtful, plain, table
@@ -14,10 +17,12 @@ from headtail.replay.text.tiling import tiling_lines
 
 ROWS = 8
 
+_NUMBERED_STEP = re.compile(r"ProfilerStep#\d+")
+
 
 def summary_lines(summary: Summary, most: int = ROWS) -> list[str]:
     """`most` limits the rows of each table."""
-    lines = [] if _only_duration_records(summary) else diagnosis_lines(summary.diagnosis)
+    lines = [] if _tells_of_no_job(summary) else diagnosis_lines(summary.diagnosis)
     if len(lines) > 1:
         lines.append("")
     lines.append(_overview(summary))
@@ -29,16 +34,27 @@ def summary_lines(summary: Summary, most: int = ROWS) -> list[str]:
         *lines,
         *_devices(summary.devices, most),
         *_streams(summary.devices, most),
-        *statistics_lines("Device work", summary.kernels, most),
-        *statistics_lines("Host spans", summary.durations, most),
-        *statistics_lines("API calls", summary.api, most),
+        *_statistics("Device work", summary.kernels, most),
+        *_statistics("Host spans", fold_steps(summary.durations), most),
+        *_statistics("API calls", summary.api, most),
         *services_lines(summary, most),
         *tiling_lines(summary, most),
         *graphs_lines(summary, most),
     ]
 
 
-def statistics_lines(title: str, rows: Sequence[Statistics], most: int) -> list[str]:
+def fold_steps(rows: list[Statistics]) -> list[Statistics]:
+    """A profiler numbers its steps, which would otherwise fill a table with a row each."""
+    steps = {row.name for row in rows if _NUMBERED_STEP.fullmatch(row.name)}
+    if len(steps) < 2:
+        return rows
+    return by_name(
+        ("ProfilerStep#*" if r.name in steps else r.name, Tally(r.count, r.total_ns, r.min_ns, r.max_ns))
+        for r in rows
+    )
+
+
+def _statistics(title: str, rows: Sequence[Statistics], most: int) -> list[str]:
     cells = (
         (row.name, f"{row.count:,}", *map(format_time, (row.total_ns, row.avg_ns, row.min_ns, row.max_ns)))
         for row in rows
@@ -46,11 +62,12 @@ def statistics_lines(title: str, rows: Sequence[Statistics], most: int) -> list[
     return table((title, "count", "total", "average", "min", "max"), cells, most=most)
 
 
-def _only_duration_records(summary: Summary) -> bool:
-    """A log of timing probes tells of no op, so advice on hangs would be beside the point."""
+def _tells_of_no_job(summary: Summary) -> bool:
+    """For a log of timing probes or a model file, advice on hangs would be beside the point."""
     diagnosis = summary.diagnosis
     tells_more = diagnosis.errors or diagnosis.waits or any(device.streams for device in summary.devices)
-    untimed = bool(summary.durations) and not summary.duration_ns
+    has_figures = bool(summary.durations) or any(device.graphs for device in summary.devices)
+    untimed = has_figures and not summary.duration_ns
     return untimed and diagnosis.verdict is Verdict.UNKNOWN and not tells_more
 
 
@@ -59,8 +76,8 @@ def _overview(summary: Summary) -> str:
     models = dict.fromkeys(device.model for device in summary.devices if device.model)
     ranks = count_of(len({device.rank for device in summary.devices}), "rank")
     facts = [f"{ranks}{f' on {plain(next(iter(models)))}' if len(models) == 1 else ''}"]
-    if not _only_duration_records(summary):
-        facts.append(format_time(summary.duration_ns) if summary.duration_ns else "no time has passed")
+    if summary.duration_ns:  # 0 is also what a source without times gives
+        facts.append(format_time(summary.duration_ns))
     if steps.span:
         facts.append(f"{count_of(steps.count, 'step')}, median {format_time(steps.median_ns)}")
     if totals.span_ns:

@@ -8,7 +8,7 @@ from headtail.replay.summary import Summary
 from headtail.replay.text.layout import table
 
 
-def tiling_lines(summary: Summary, most: int = 8) -> list[str]:
+def tiling_lines(summary: Summary, most: int) -> list[str]:
     alike: defaultdict[TilingSummary, list[int]] = defaultdict(list)
     for device in summary.devices:
         if device.tiling.ids or device.tiling.lookups:

@@ -99,12 +99,14 @@ class Execute(GraphStep):
     """Queues a loaded graph's tasks on its own streams. They follow `stream`, which then waits for them."""
 
     keyword = "execute"
+    faultable = True
     execute: str
     time: Time | None = None  # of each task that `times` does not match
     times: dict[str, Time] = attrs.Factory(dict)  # by a glob for its operator's name or type
     jitter: Share = 0.0
     stream: str = MAIN
     group: str = WORLD
+    task_count: int = attrs.field(init=False, default=0)  # they count towards a scenario's limit of steps
     _communicates: bool = attrs.field(init=False, default=False)
 
     def check(self, scenario: "Scenario") -> None:
@@ -114,6 +116,7 @@ class Execute(GraphStep):
         scenario.layout.check_group(self.group)
         plan = plan_of(self.graph(scenario), self.time, tuple(self.times.items()))
         tasks = [task for part in plan for task in part]
+        self.task_count = len(tasks)
         scenario.names["task"].update(task.work.name for task in tasks)
         scenario.streams.update(f"{self.execute}/{task.stream}" for task in tasks)
         self._communicates = any(task.work.kind is WorkKind.COMM for task in tasks)

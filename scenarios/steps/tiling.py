@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import attrs
 
 from headtail.actors.host import Action, Host
 from headtail.actors.services.tiling_manager import SUPER_KERNEL, Operator, TilingKind
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError
 from headtail.replay.graphs.yaml_tiling import TilingSpec as TilingSpec
+from headtail.replay.graphs.yaml_tiling import check_tiling_name, parse_bits
+from headtail.replay.yaml_file import Parsed
 from headtail.scenarios.fields import Count
 from headtail.scenarios.steps import Step
 
@@ -25,6 +27,12 @@ _KEYS = {
     "use_op_ids": ((), ()),
 }
 _ALL_KEYS = ("operator", "op_id", "kind", "id", "result", "atomic_result", "inner")
+
+
+def _parse_id(text: str) -> int:
+    """Ids are signed, but an atomic one is easier to write as 0xFF00000000000001."""
+    number = parse_bits(text)
+    return number - 2**64 if number >= 2**63 and "x" in text.lower() else number
 
 
 @attrs.define(kw_only=True)
@@ -46,7 +54,7 @@ class Tiling(Step):
     operator: str | None = None
     op_id: Count | None = None
     kind: Literal["ai_core", "atomic"] | None = None
-    id: int | None = None
+    id: Annotated[int, Parsed(_parse_id, "7")] | None = None
     result: str | None = None
     atomic_result: str | None = None
     inner: list[InnerSpec] | None = None  # makes the operator a super-kernel
@@ -111,9 +119,7 @@ def _carrying(holder: Tiling | InnerSpec, host: Host, scenario: "Scenario") -> O
 
 
 def check_tiling(name: str, scenario: "Scenario") -> None:
-    if name not in scenario.tilings:
-        remedy = nearest(name, scenario.tilings) if scenario.tilings else "Define it under `tilings`"
-        raise InputError(f"no tiling is named '{name}'", remedy)
+    check_tiling_name(name, scenario.tilings)
 
 
 def tiling_actions(kernel: str, name: str, host: Host, scenario: "Scenario") -> list[Action]:

@@ -27,6 +27,7 @@ RECORD_FOR: dict[int, int] = {
 _IDLE_TYPES = STORED_TYPES | {"NetOutput", "PartitionedCall", "NoOp"}
 _OTHER_TYPES = dict.fromkeys(("StreamActive", "StreamSwitch"), TaskType.STREAM_ACTIVE)
 _OTHER_TYPES |= {"MemcpyAsync": TaskType.MEMCPY, "MemcpyAddrAsync": TaskType.MEMCPY_BY_ADDRESS}
+KNOWN_TYPES = _IDLE_TYPES | {*SIGNAL_TYPES, *_OTHER_TYPES}
 _NUMBER_IN_NAME = re.compile(r"_(?:Send|Recv)(?:Notify)?_(\d{1,18})")
 _NO_EVENT = -1
 

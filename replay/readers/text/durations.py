@@ -11,12 +11,18 @@ MARK = "Duration record:"
 
 _FIGURES = ("total_count", "total_time", "max_time", "min_time", "average_time")
 _RECORD = re.compile(r"\s*name\[(.+?)\]" + "".join(rf",\s*{key}\[([0-9]{{1,20}})\]" for key in _FIGURES))
+_START, _FORMAT = "name[", "name[%s], total_count[%"
 _REMEDY = "Copy the log again, or delete the line"
 
 
 def parse(line: str, lane: Lane) -> list[Message]:
     """Whatever a logger puts around a record is passed over. Threads may have run several into one line."""
-    return [_parse_record(text, lane) for text in line.split(MARK)[1:]]
+    return [_parse_record(text, lane) for text in line.split(MARK)[1:] if _is_record(text.strip())]
+
+
+def _is_record(text: str) -> bool:
+    """A pasted `grep` only mentions one, and so does the generated code that ATT logs."""
+    return _START.startswith(text[: len(_START)]) and not text.startswith(_FORMAT)
 
 
 def _parse_record(text: str, lane: Lane) -> DurationRecord:

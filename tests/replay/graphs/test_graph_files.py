@@ -354,3 +354,10 @@ def test_a_mistake_in_a_dump_has_its_line(tmp_path):
 )
 def test_other_files_are_told_apart(tmp_path, name, content, cause):
     assert cause in refusal(tmp_path / name, content)
+
+
+def test_models_of_one_name_are_all_kept(tmp_path):
+    models = [partitions(model(graph("g", op("a")), stream_num=n), [{"type": 0}] * n) for n in (1, 2, 3)]
+    summary = summarise(read_graph(write_om(tmp_path / "m.om", *models)))
+    assert [(one.name, one.task_count) for one in summary.models] == [("g", 1), ("g#2", 2), ("g#3", 3)]
+    assert (summary.is_static, summary.stream_num) == (False, 1)

@@ -52,7 +52,7 @@ nodes:
     assert [weight.path for weight in summary.external_weights] == ["w.bin"]
     assert (summary.tiling.ids, summary.tiling.results) == (3, 1)
     assert [attrs.astuple(stream)[:7] for stream in summary.logical_streams["net"]] == [
-        (0, "main", False, [5], 2, 2, ["a", "b"]),
+        (0, "main", False, [5], 2, 2, ["x", "a", "net_Send_4", "wait", "b", "sk", "if", "out"]),
         (5, "", True, [], 1, 0, ["a"]),
     ]
 
@@ -96,3 +96,26 @@ def test_a_mistake_has_its_line(summary_of, node, message):
 def test_a_scenario_is_not_mistaken_for_a_graph(summary_of):
     with pytest.raises(InputError, match="this is a scenario"):
         summary_of("ranks: 1\nprogram: []")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "stream_map: {0: 0, 1: 0, 2: 2}\nnodes: [{name: a}, {name: b, stream: 1}, {name: c, stream: 2}]",
+        "nodes: [{name: a}, {name: b, stream: 1, logical_stream: 0}, {name: c, stream: 2}]",
+    ],
+)
+def test_either_the_map_or_the_nodes_can_give_the_logical_streams(summary_of, text):
+    streams = summary_of(text).logical_streams["graph"]
+    assert [(s.logic_stream_id, s.physical_model_stream_num, s.nodes) for s in streams] == [
+        (0, 2, ["a", "b"]),
+        (2, 1, ["c"]),
+    ]
+
+
+def test_a_type_that_has_a_meaning_keeps_it_in_any_case(tmp_path):
+    (tmp_path / "g.yaml").write_text(
+        "nodes: [{name: x, type: data}, {name: s, type: hcomallreduce}, {name: m, type: myOp}]"
+    )
+    nodes = read_graph(tmp_path / "g.yaml").models[0].nodes
+    assert [node.type for node in nodes] == ["Data", "HcomAllReduce", "myOp"]

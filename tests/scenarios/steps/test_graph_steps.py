@@ -109,3 +109,22 @@ def test_a_file_and_a_description_do_not_mix():
 def test_a_fault_can_name_a_task():
     steps = "{load: pair}", "{execute: pair, time: 1ms}", "{sync: all}"
     assert run(*steps, more="faults: [{skip: sum, rank: 1}]").diagnosis.culprits == [1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "executions", "culprits", "duration_ns"),
+    [("skip:", 1, [1], 20), ("stall:", 1, [1], 20), ("factor: 3, slow:", 2, [], 40)],
+)
+def test_a_fault_can_name_an_execution(fault, executions, culprits, duration_ns):
+    steps = "{load: pair}", "{repeat: 2, steps: [{execute: pair, time: 10ns}]}", "{sync: all}"
+    summary = run(*steps, more=f"faults: [{{{fault} pair, rank: 1, occurrence: 2}}]").summary
+    assert [device.graphs[0].executions for device in summary.devices] == [2, executions]
+    assert (summary.diagnosis.culprits, summary.duration_ns) == (culprits, duration_ns)
+
+
+def test_a_fault_strikes_once_where_a_task_has_its_graphs_name():
+    text = """ranks: 1
+graphs: {a: {nodes: [{name: a}]}}
+program: [{load: a}, {execute: a, time: 10ns}]
+faults: [{slow: a, factor: 3, rank: 0}]"""
+    assert simulate(parse_scenario(text)).summary.duration_ns == 30

@@ -80,3 +80,11 @@ def test_a_mistake_has_its_line(step, message):
 def test_a_value_that_a_model_file_cannot_hold_is_refused(entry):
     with pytest.raises(InputError, match="line 2"):
         parse_scenario(f"ranks: 1\ntilings: {{small: {entry}}}\nprogram: []")
+
+
+def test_keys_and_ids_can_be_written_in_hex():
+    text = (
+        "ranks: 1\ntilings: {t: {key: 0x1E}}\nprogram: [{tiling: recover, id: 0xFF00000000000001, result: t}]"
+    )
+    table = simulate(parse_scenario(text)).runtime.devices[0, 0].tiling.table
+    assert {id: result.key for id, result in table.results.items()} == {-72057594037927935: 30}

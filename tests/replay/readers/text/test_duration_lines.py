@@ -23,6 +23,7 @@ def test_two_records_on_a_line_are_both_read():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
+        (LINE[:19], "lacks its name"),
         (LINE[:60], "lacks its max_time"),
         (LINE[:-3], "cut short or damaged"),
         (LINE.replace("[61]", "[-61]"), "cut short or damaged"),
@@ -48,3 +49,14 @@ def test_a_log_of_records_alone_earns_no_advice_on_hangs(cli, tmp_path):
     (tmp_path / "main.log").write_text(f"{LINE}\n")
     overview, _, header, _ = cli("replay", tmp_path / "main.log").out.splitlines()
     assert (overview.startswith("1 rank"), header.startswith("Host spans")) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "$ grep 'Duration record:' plog.log",
+        'OP_EVENT(OP_NAME, "Duration record: name[%s], total_count[%lu], total_time[%lu], "',
+    ],
+)
+def test_a_mention_of_a_record_is_none(line):
+    assert parse(line, LANE) == []
