@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from headtail.actors.services.acl import shown_name
 from headtail.actors.services.control import Control, check_device
 from headtail.events.api import API_MASK, ApiCallFailed, ProfilerCommanded, ProfilerSuppressed
+from headtail.events.errors import InputError
 from headtail.events.values import Label, SpanKind
 
 if TYPE_CHECKING:
@@ -27,13 +28,14 @@ class ApiControl(Control):
     def __init__(self, host: "Host") -> None:
         super().__init__(host)
         self._suppressed = False
+        self._open_calls = 0
 
-    def start(self, devices: Iterable[int] = (0,), mask: int = API_MASK) -> None:
-        self._send(ProfilerCommanded, True, tuple(map(check_device, devices)), mask)
+    def start(self, devices: int | Iterable[int] = 0, mask: int = API_MASK) -> None:
+        self._send(ProfilerCommanded, True, _checked(devices), mask)
 
-    def stop(self, devices: Iterable[int] = (0,), mask: int = API_MASK) -> None:
+    def stop(self, devices: int | Iterable[int] = 0, mask: int = API_MASK) -> None:
         """Calls are recorded until it has stopped on every device."""
-        self._send(ProfilerCommanded, False, tuple(map(check_device, devices)), mask)
+        self._send(ProfilerCommanded, False, _checked(devices), mask)
 
     @contextlib.contextmanager
     def call(self, api: str | int) -> Iterator[None]:
@@ -51,8 +53,12 @@ class ApiControl(Control):
     def begin(self, api: str | int) -> None:
         self._read_environment()
         self._host.begin(api_label(api))
+        self._open_calls += 1
 
     def end(self, failed: bool = False) -> None:
+        if not self._open_calls:
+            raise InputError("no API call is open", "Begin one first")
+        self._open_calls -= 1
         self._read_environment()
         if failed:
             self._send(ApiCallFailed)
@@ -76,3 +82,7 @@ class ApiControl(Control):
         if suppressed != self._suppressed and not self._skipping:
             self._suppressed = suppressed
             self._send(ProfilerSuppressed, suppressed)
+
+
+def _checked(devices: int | Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(check_device, [devices] if isinstance(devices, int) else devices))

@@ -18,8 +18,8 @@ MAX_DEVICES = 64
 
 
 def check_device(device: int) -> int:
-    if not 0 <= device < MAX_DEVICES:
-        raise InputError(f"a host has no device {device}", f"Choose one from 0 to {MAX_DEVICES - 1}")
+    if device not in range(MAX_DEVICES):
+        raise InputError(f"a host has no device {device!r}", f"Choose one from 0 to {MAX_DEVICES - 1}")
     return device
 
 

@@ -50,6 +50,12 @@ def check_level(level: int) -> int:
     return level
 
 
+def _check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"{name!r} is no name of a stopwatch", "Give a text, such as GEN_MODEL_INFO")
+    return name
+
+
 class DurationsControl(Control):
     def __init__(self, host: "Host") -> None:
         super().__init__(host)
@@ -77,10 +83,10 @@ class DurationsControl(Control):
 
     def add(self, name: str, level: int = 0) -> None:
         """Puts a fresh stopwatch under this name, which counts while the level is above `level`."""
-        self._send(StopwatchAdded, name, check_level(level))
+        self._send(StopwatchAdded, _check_name(name), check_level(level))
 
     def begin(self, name: str) -> int:
-        self._laps[name].append(lap := next(self._numbers))
+        self._laps[_check_name(name)].append(lap := next(self._numbers))
         self._send(StopwatchBegan, lap, name)
         return lap
 

@@ -104,6 +104,10 @@ class GraphControl(Control):
         """
         from headtail.actors.services.compiled.execution import launch_tasks, plan_of
 
+        if not (isinstance(jitter, int | float) and 0 <= jitter <= 1):
+            raise InputError(f"the jitter cannot be {jitter!r}", "Give a share from 0 to 1, such as 0.1")
+        if not isinstance(group, GroupId | None):
+            raise InputError(f"{group!r} is no GroupId", "To go by a group's name, use `host.execute`")
         if self._skipping:
             return
         plan, faults = plan_of(self._graph(name), time, tuple((times or {}).items())), self._host.faults

@@ -69,5 +69,4 @@ class Profiling(Step):
     mask: Mask = API_MASK
 
     def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
-        devices = self.devices if isinstance(self.devices, list) else [self.devices]
-        return [partial(getattr(host.api, self.profiling), devices, self.mask)]
+        return [partial(getattr(host.api, self.profiling), self.devices, self.mask)]

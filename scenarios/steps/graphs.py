@@ -110,7 +110,7 @@ class Execute(GraphStep):
     _communicates: bool = attrs.field(init=False, default=False)
 
     def check(self, scenario: "Scenario") -> None:
-        from headtail.actors.services.compiled.execution import matches, plan_of
+        from headtail.actors.services.compiled.execution import plan_of
 
         super().check(scenario)
         scenario.layout.check_group(self.group)
@@ -120,13 +120,6 @@ class Execute(GraphStep):
         scenario.names["task"].update(task.work.name for task in tasks)
         scenario.streams.update(f"{self.execute}/{task.stream}" for task in tasks)
         self._communicates = any(task.work.kind is WorkKind.COMM for task in tasks)
-        timed = [
-            (task.work.name, task.operator_type) for task in tasks if task.work.kind is not WorkKind.CONTROL
-        ]
-        for pattern in self.times:
-            if not any(matches(pattern, *task) for task in timed):
-                remedy = nearest(pattern, {word for task in timed for word in task})
-                raise InputError(f"'{pattern}' matches no task that takes time", remedy)
 
     def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
         group = scenario.layout.group(self.group, host.rank)

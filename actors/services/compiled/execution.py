@@ -10,7 +10,7 @@ import attrs
 
 from headtail.actors.ops import Op
 from headtail.actors.services.compiled.tasks import RECORD_FOR, schedule, tasks_of
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, nearest
 from headtail.events.graphs import CompiledGraph, Model, Task, TaskType
 from headtail.events.units import parse_time, shorten
 from headtail.events.values import GroupId, Work, WorkKind
@@ -48,10 +48,21 @@ def plan_of(graph: CompiledGraph, time: int | str | None, times: Times) -> Plan:
     """Each model's tasks, in an order that has every record before its waits."""
     rules = [(pattern, _nanoseconds(given)) for pattern, given in times]
     rules += [] if time is None else [("*", _nanoseconds(time))]
-    return [list(_plan_model(model, rules)) for model in graph.models if model.compiled]
+    plan = [list(_plan_model(model, rules)) for model in graph.models if model.compiled]
+    timed = {
+        (task.work.name, task.operator_type)
+        for part in plan
+        for task in part
+        if task.work.kind is not WorkKind.CONTROL
+    }
+    for pattern, _ in times:
+        if not any(_matches(pattern, *task) for task in timed):
+            remedy = nearest(pattern, {word for task in timed for word in task})
+            raise InputError(f"'{pattern}' matches no task that takes time", remedy)
+    return plan
 
 
-def matches(pattern: str, name: str, operator_type: str) -> bool:
+def _matches(pattern: str, name: str, operator_type: str) -> bool:
     return (
         pattern == name or fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(operator_type, pattern)
     )
@@ -69,7 +80,7 @@ def _plan_model(model: Model, rules: list[tuple[str, int]]) -> Iterator[PlannedT
     for position in order.order:
         task = tasks[position]
         work, operator_type = _work(task), types.get(task.name, "")
-        matching = (time_ns for pattern, time_ns in rules if matches(pattern, task.name, operator_type))
+        matching = (time_ns for pattern, time_ns in rules if _matches(pattern, task.name, operator_type))
         time_ns = 0 if work.kind is WorkKind.CONTROL else next(matching, None)
         if time_ns is None:
             cause = f"the task '{shorten(task.name, 60)}' has no time, and a model file holds none"
