@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from headtail.actors.live import tape
+from headtail.events.live import Alive
 from headtail.events.log import LogWriter
 from headtail.events.messages import Ending, RecordEnded, RecordStarted, Source, SpanBegan, SpanEnded
 from headtail.events.rows import RowEncoder
@@ -65,11 +66,8 @@ class LiveLog:
             self._warn_once(f"{type(error).__name__}: {error}. The program goes on without it")
             self.abandon()
 
-    def touch(self) -> None:
-        """Tells a watcher that the program is alive, however quiet."""
-        if os.utime in os.supports_fd:
-            with contextlib.suppress(OSError, ValueError):
-                os.utime(self._file.fileno())
+    def say_alive(self) -> None:
+        self.write(tape.cells_of(Alive(tape.now_ns(), Lane(self.rank))))
 
     def close(self, how: Ending, detail: str = "") -> None:
         self.write(tape.cells_of(RecordEnded(tape.now_ns(), Lane(self.rank), how, detail)), last=True)

@@ -18,6 +18,7 @@ from headtail.events.messages import Ending
 from headtail.events.units import MAX_RANKS, shorten
 
 INTERVAL_S = 0.1
+ALIVE_S = 1.0
 PATIENCE_S = 10.0  # with a disk that does not answer
 BACKLOG = 1 << 17  # cells; past it, the program's threads let the recorder catch up
 
@@ -76,15 +77,18 @@ class Recorder:
             children.Finalize(None, _at_exit, exitpriority=-100)
 
     def _run(self, wake: "queue.SimpleQueue[None]") -> None:
-        for turn in itertools.count(1):
+        said_alive = time.monotonic()
+        while True:
             with contextlib.suppress(queue.Empty):
                 wake.get(timeout=INTERVAL_S)
             with self._lock:
                 if self._thread is not threading.current_thread():
                     return
                 self._collect()
-                for log in self._logs if turn % 10 == 0 else ():
-                    log.touch()
+                if time.monotonic() - said_alive >= ALIVE_S:
+                    said_alive = time.monotonic()
+                    for log in self._logs:
+                        log.say_alive()
 
     def _collect(self, last: bool = False) -> None:
         for poll in self.polls[:]:

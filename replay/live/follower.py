@@ -60,7 +60,7 @@ class Follower:
         self._source = source
         self.runtime = Runtime()
         self.logs: dict[tuple[Path, int], GrowingLog] = {}  # by path and inode
-        self.written_at = 0.0  # a live log is touched every second
+        self.written_at = 0.0  # a live log grows every second
 
     @property
     def complete(self) -> bool:

@@ -126,7 +126,7 @@ class Tap:
         try:
             future.value()
         except Exception:
-            self._ops.fail(op)
+            self._ops.give_up(op)
         else:
             self._ops.finish(op, tape.now_ns())
 
@@ -135,7 +135,7 @@ class Tap:
         try:
             result = run()
         except Exception:
-            self._ops.fail(op)
+            self._ops.give_up(op)
             raise
         finally:
             self._kept = None

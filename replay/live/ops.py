@@ -2,8 +2,6 @@
 
 import itertools
 
-import attrs
-
 from headtail.actors.live import tape
 from headtail.events.evidence import OpTimedOut
 from headtail.events.messages import OpHead, OpLaunched, OpTail
@@ -15,19 +13,12 @@ _numbers = itertools.count(1)
 latest_launch_ns = 0
 
 
-@attrs.define
-class _Wait:
-    op: OpLaunched
-    since_ns: int
-    overdue_ns: int = OVERDUE_NS
-
-
 class Ops:
     """Any thread may call any method: each changes the state in single steps."""
 
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
-        self._awaited: dict[int, _Wait] = {}
+        self._awaited: dict[int, tuple[OpLaunched, int]] = {}  # and since when
 
     def launch(self, at_ns: int, work: Work, seq: int | None, batch: int | None = None) -> OpLaunched:
         global latest_launch_ns
@@ -41,24 +32,19 @@ class Ops:
 
     def wait_for(self, op: OpLaunched, since_ns: int) -> None:
         """From now on it can become overdue."""
-        self._awaited[op.op] = _Wait(op, since_ns)
+        self._awaited[op.op] = op, since_ns
 
     def finish(self, op: OpLaunched, at_ns: int | None) -> None:
         self._awaited.pop(op.op, None)
         tape.add(OpTail(at_ns, op.lane, op.op, op.work))
 
-    def fail(self, op: OpLaunched) -> None:
-        """It stays open."""
-        if wait := self._awaited.pop(op.op, None):
-            self._time_out(wait, tape.now_ns())
+    def give_up(self, op: OpLaunched) -> None:
+        """It has failed or is overdue, and stays open."""
+        if awaited := self._awaited.pop(op.op, None):
+            now_ns = tape.now_ns()
+            tape.add(OpTimedOut(now_ns, op.lane, op.op, op.work, after_ns=now_ns - awaited[1]))
 
     def report_overdue(self, now_ns: int) -> None:
-        """Again whenever the wait has doubled, which shows that this rank is alive where another may not be."""
-        for wait in self._awaited.copy().values():
-            if now_ns - wait.since_ns >= wait.overdue_ns:
-                wait.overdue_ns = 2 * (now_ns - wait.since_ns)
-                self._time_out(wait, now_ns)
-
-    def _time_out(self, wait: _Wait, now_ns: int) -> None:
-        op = wait.op
-        tape.add(OpTimedOut(now_ns, op.lane, op.op, op.work, after_ns=now_ns - wait.since_ns))
+        for op, since_ns in self._awaited.copy().values():
+            if now_ns - since_ns >= OVERDUE_NS:
+                self.give_up(op)

@@ -85,7 +85,7 @@ class RingDrain:
             self._reached.add(op.op)
             self._ops.reach(op, entry.time_discovered_started_ns)
         if entry.retired:  # by the watchdog, unfinished
-            self._ops.fail(op)
+            self._ops.give_up(op)
 
     def _finish(self, record_id: int, op: OpLaunched, head_ns: int | None, tail_ns: int | None) -> None:
         if op.op not in self._reached:

@@ -2,9 +2,10 @@
 
 import json
 import pickle
+import sys
 
 import pytest
-from live_jobs import of_kind
+from live_jobs import finished, of_kind, recorded, script
 
 import headtail
 from headtail.actors.live import tape
@@ -69,3 +70,31 @@ def test_real_rings_give_the_answer_that_their_dumps_give(tmp_path, data, drain,
     truth = json.loads((data / "nccl" / job / "truth.json").read_text())
     diagnosis = headtail.load(tmp_path).diagnosis
     assert (diagnosis.verdict, diagnosis.culprits) == (truth["verdict"], truth["culprits"])
+
+
+def test_a_process_that_joins_a_group_on_nccl_is_drained(tmp_path):
+    (tmp_path / "torch" / "distributed").mkdir(parents=True)
+    stand_in = f"""
+        from types import SimpleNamespace as Names
+        c10d = Names(_dump_nccl_trace=lambda *options: {dump(0, "completed", "completed")!r})
+        torch = Names(__version__="2.7.1+cu126", _C=Names(_distributed_c10d=c10d))
+        ProcessGroup, GroupMember = object, Names(WORLD=object())
+        is_initialized, get_rank, get_world_size = lambda: True, lambda: 1, lambda: 2
+        get_backend = get_backend_config = lambda *group: "cuda:nccl,npu:other"
+        _update_default_pg = _new_process_group_helper = lambda group: None
+        """
+    script(tmp_path / "torch", "", "__init__.py")
+    script(tmp_path / "torch" / "distributed", stand_in, "distributed_c10d.py")
+    program = """
+        import os, torch.distributed.distributed_c10d as c10d
+        c10d._update_default_pg(None)
+        print(os.environ["TORCH_NCCL_TRACE_BUFFER_SIZE"])
+        """
+
+    done = finished(recorded("logs", sys.executable, script(tmp_path, program)), tmp_path)
+
+    assert (done.stdout, done.stderr) == (
+        "2000\n",
+        "headtail: collectives on the backend other are not recorded.\n",
+    )
+    assert [tail.lane.rank for tail in of_kind(tmp_path / "logs", OpTail)] == [1, 1]
