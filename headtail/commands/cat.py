@@ -2,9 +2,9 @@ import sys
 
 import click
 
+from headtail.actors.runtime import collector_paused
 from headtail.commands import common
 from headtail.events.errors import InputError
-from headtail.events.messages import RecordStarted
 from headtail.events.units import MAX_TIME_NS, parse_ranks, parse_time
 from headtail.replay.executor import Workers
 from headtail.replay.export.messages import Selection, json_lines, text_lines
@@ -44,16 +44,16 @@ def command(
     recording = Recording(*find_parts(sources, ReadOptions(salvage, comm_kernels)), Workers(jobs, scheduler))
     window_ns = None
     if since or until:
-        starts = (m.at_ns for batch in recording.batches() for m in batch if type(m) is RecordStarted)
-        start_ns = min((at_ns for at_ns in starts if at_ns is not None), default=0)
+        start_ns = recording.start_ns()
         window_ns = range(start_ns + first_ns, start_ns + last_ns + 1)
     selection = Selection(parse_ranks(",".join(ranks)) if ranks else None, kinds, names, window_ns)
     as_bytes, as_text = json_lines(), text_lines()
-    for picked in filter(None, map(selection.pick, recording.batches())):
-        if as_json:
-            sys.stdout.buffer.write(b"\n".join(map(as_bytes, picked)) + b"\n")
-        else:
-            sys.stdout.write("\n".join(map(as_text, picked)) + "\n")
+    with collector_paused():
+        for picked in filter(None, map(selection.pick, recording.batches())):
+            if as_json:
+                sys.stdout.buffer.write(b"\n".join(map(as_bytes, picked)) + b"\n")
+            else:
+                sys.stdout.write("\n".join(map(as_text, picked)) + "\n")
     sys.stdout.flush()
     if recording.torn:
         common.warn("a log is torn: its writer stopped early, and only its whole chunks were read")

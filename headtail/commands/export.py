@@ -7,18 +7,22 @@ import click
 
 from headtail.actors.runtime import collector_paused
 from headtail.commands import common
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, nearest
 from headtail.events.files import whole_file
 from headtail.events.units import parse_ranks
 from headtail.replay.export.chrome import write_chrome
-from headtail.replay.export.csv_tables import TIMELINE, check_table, table_names, write_csv
+from headtail.replay.export.csv_tables import TIMELINE, table_names, write_csv
+from headtail.replay.msprof import api_statistic
 from headtail.replay.text.layout import plain
 
+_MSPROF = "api_statistic"
+_TABLES = [*table_names(), _MSPROF]
 
-@click.command(epilog=f"Tables: {', '.join(table_names())}.")
+
+@click.command(epilog=f"Tables: {', '.join(_TABLES)}.")
 @common.sources_argument
 @click.option("-o", "--output", type=common.PATH, required=True, metavar="FILE", help="The file to write.")
-@click.option("--table", metavar="NAME", help="For CSV: this table of the summary.")
+@click.option("--table", metavar="NAME", help="For CSV: one of the tables below.")
 @click.option("--ranks", metavar="RANKS", help="Only these ranks, such as 0-3,8.")
 @common.at_option
 @common.step_option
@@ -42,12 +46,16 @@ def command(
         raise InputError("its suffix names no format", "End it in .json for Perfetto, or in .csv", output)
     if table and form != "csv":
         raise InputError("a table is written as CSV", "End the name in .csv, or leave --table out", output)
-    check_table(table := table or TIMELINE)
+    if (table := table or TIMELINE) not in _TABLES:
+        raise InputError(f"there is no table '{table}'", nearest(table, _TABLES))
     chosen = None if ranks is None else parse_ranks(ranks)
     run = common.load_sources(sources, keep=table == TIMELINE, **reading)
     with whole_file(output, run.inputs) as raw, _packed(raw, name) as file, collector_paused():
         if form == "json":
             write_chrome(run, file, chosen)
+        elif table == _MSPROF:
+            # Its writer leaves a name's carriage return unquoted, and a formula could start the next row.
+            file.write(api_statistic(run, chosen).replace("\r", r"\r").encode())
         else:
             write_csv(run, file, table, chosen)
     common.show(as_json, {"format": form, "complete": run.complete}, lambda: [plain(f"Wrote {output}")])

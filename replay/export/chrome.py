@@ -12,6 +12,7 @@ import msgspec
 
 from headtail.events.tables import LazyTable
 from headtail.events.values import Clock, GroupId, Label, Lane, SpanKind, Work, WorkKind
+from headtail.replay.export.lines import write_joined
 from headtail.replay.export.tracks import DeviceTracks, stream_title, tracks_of
 from headtail.replay.run import Run
 from headtail.replay.timeline import TimedOp, TimedSpan
@@ -22,6 +23,7 @@ _CATEGORIES = {
     SpanKind.PYTHON: "python_function",
     SpanKind.API: "cuda_runtime",
 }
+_THOUSANDTHS = [f".{ns:03}" for ns in range(1000)]
 
 
 def write_chrome(run: Run, file: IO[bytes], ranks: Iterable[int] | None = None) -> None:
@@ -30,12 +32,10 @@ def write_chrome(run: Run, file: IO[bytes], ranks: Iterable[int] | None = None) 
     events = itertools.chain.from_iterable(_Process(trace, *entry).events() for entry in devices.items())
     file.write(b'{"schemaVersion":1,"displayTimeUnit":"ns",')
     places = {pid: {"rank": device.rank, "device": device.device} for pid, device in devices.items()}
-    file.write(_members({"baseTimeNanoseconds": trace.base_ns, "headtail": {"ranks": places}}).encode())
-    file.write(b',"traceEvents":[')
-    separator = "\n"
-    while chunk := ",\n".join(itertools.islice(events, 4096)):
-        file.write((separator + chunk).encode())
-        separator = ",\n"
+    origin = {"ranks": places, "verdict": run.diagnosis.verdict, "complete": run.complete}
+    file.write(_members({"baseTimeNanoseconds": trace.base_ns, "headtail": origin}).encode())
+    file.write(b',"traceEvents":[\n')
+    write_joined(file, events, ",\n")
     groups = [
         {"pg_name": name, "pg_desc": group.title, "pg_size": len(group.members), "ranks": group.members}
         for group, name in trace.group_names.items()
@@ -61,7 +61,7 @@ def _members(fields: dict[str, Any]) -> str:
 
 def _microseconds(ns: int) -> str:
     """Exact, where a float would round."""
-    return f"{ns // 1000}.{ns % 1000:03}" if ns >= 0 else f"-{_microseconds(-ns)}"
+    return f"{ns // 1000}{_THOUSANDTHS[ns % 1000]}" if ns >= 0 else f"-{_microseconds(-ns)}"
 
 
 class _Trace:
@@ -141,14 +141,15 @@ class _Process:
         return f'"ts":{_microseconds(at_ns - self._trace.base_ns)}'
 
     def _slice(self, track: str, start_ns: int, end_ns: int, rest: str) -> str:
-        return f'{{"ph":"X",{track},{self._at(start_ns)},"dur":{_microseconds(end_ns - start_ns)},{rest}}}}}'
+        start, length = _microseconds(start_ns - self._trace.base_ns), _microseconds(end_ns - start_ns)
+        return f'{{"ph":"X",{track},"ts":{start},"dur":{length},{rest}}}}}'
 
     def _thread(self, lane: Lane, spans: list[TimedSpan]) -> Iterator[str]:
         stacks: list[list[int]] = [[]]  # the ends of the open spans of each track
+        tracks = LazyTable[int, str](lambda row: self._tracks[lane, lane.name, row])
         for span in spans:
             end_ns = self._device.span_end_ns(span)
-            track = self._tracks[lane, lane.name, _nest(stacks, span.began_ns, end_ns)]
-            rest = self._trace.labels[span.label]
+            track, rest = tracks[_nest(stacks, span.began_ns, end_ns)], self._trace.labels[span.label]
             if span in self._call_ids:
                 rest += f',"correlation":{self._call_ids[span]}'
                 self._call_tracks[span] = track

@@ -1,15 +1,15 @@
 """CSV: a row for each op and span, or any table of the summary."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import IO, Any, get_args, get_origin
 
 import attrs
 import msgspec
 
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError
 from headtail.events.tables import LazyTable
+from headtail.events.values import Label, Lane, Work
+from headtail.replay.export.lines import write_joined
 from headtail.replay.export.tracks import recorded_ranks, tracks_of
 from headtail.replay.run import Run
 from headtail.replay.summary import Summary
@@ -17,58 +17,79 @@ from headtail.replay.summary import Summary
 TIMELINE = "timeline"
 
 _TIMELINE_HEADER = (
-    *("type", "rank", "device", "lane", "clock", "name", "class", "state"),
-    *("launched_ns", "start_ns", "end_ns", "duration_ns", "group", "seq", "size_bytes"),
+    "type,rank,device,lane,clock,name,class,state,"  # what it is
+    "launched_ns,start_ns,end_ns,duration_ns,group,seq,size_bytes"
 )
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # East Asian spreadsheets take the wide forms too
 _PLACE = ("rank", "device")
 _Path = tuple[str, ...]
 
 
 def write_csv(run: Run, file: IO[bytes], table: str = TIMELINE, ranks: Iterable[int] | None = None) -> None:
     rows = _timeline_rows(run, ranks) if table == TIMELINE else _summary_rows(run, table, ranks)
-    text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-    # Quoted, a name stays one cell even for a spreadsheet that also splits at semicolons.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-    text.detach()
+    write_joined(file, rows, "\r\n")
+    file.write(b"\r\n")
 
 
 def as_text(name: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[:1] in ("\t", "\r") else name
+    return f"'{name}" if name.lstrip().startswith(_FORMULA_SIGNS) or name[:1] in ("\t", "\r") else name
 
 
-def _timeline_rows(run: Run, ranks: Iterable[int] | None) -> Iterator[Sequence[object]]:
-    """Times count from the run's start: a spreadsheet keeps 15 digits, and a date in nanoseconds has 19."""
-    texts, start_ns = LazyTable[str, str](as_text), run.start_ns
+def _cells(*values: object) -> str:
+    return ",".join(map(_cell, values))
 
-    def times(launched: int | None, start: int | None, end: int | None) -> list[int | None]:
-        took_ns = None if start is None or end is None else end - start
-        return [None if at_ns is None else at_ns - start_ns for at_ns in (launched, start, end)] + [took_ns]
+
+def _cell(value: object) -> str:
+    """Text is always quoted, so that it stays one cell even for a spreadsheet that also splits at semicolons."""
+    if isinstance(value, list | tuple | dict | bool):
+        value = msgspec.json.encode(value).decode()
+    if isinstance(value, str):
+        return '"{}"'.format(as_text(value).replace('"', '""'))
+    return "" if value is None else str(value)
+
+
+def _timeline_rows(run: Run, ranks: Iterable[int] | None) -> Iterator[str]:
+    """Cells that many rows share are written out once."""
+    labels = LazyTable[Label, str](lambda label: _cells(label.name, label.kind))
+    works = LazyTable[Work, tuple[str, str, str]](
+        lambda work: (
+            _cells(work.name, work.kind),
+            _cell(work.group and work.group.title),
+            _cell(work.size_bytes),
+        )
+    )
+    zero_ns = run.start_ns  # a spreadsheet keeps 15 digits, and a date in nanoseconds has 19
+
+    def since(at_ns: int | None) -> int | str:
+        return "" if at_ns is None else at_ns - zero_ns
+
+    def times(start_ns: int | None, end_ns: int | None) -> str:
+        if start_ns is None or end_ns is None:
+            return f"{since(start_ns)},{since(end_ns)},"
+        return f"{start_ns - zero_ns},{end_ns - zero_ns},{end_ns - start_ns}"
 
     yield _TIMELINE_HEADER
     for device in tracks_of(run, ranks):
         for lane, spans in device.threads.items():
-            place = ("span", lane.rank, lane.device, texts[lane.name], lane.clock.value)
+            place = _place("span", lane)
             for span in spans:
                 state = "running" if span.ended_ns is None else "finished"
-                what = (texts[span.label.name], span.label.kind.value, state)
-                yield (*place, *what, *times(None, span.began_ns, span.ended_ns), None, None, None)
+                yield f"{place},{labels[span.label]},{state},,{times(span.began_ns, span.ended_ns)},,,"
         for lane, ops in device.streams.items():
-            place = ("op", lane.rank, lane.device, texts[lane.name], lane.clock.value)
+            place = _place("op", lane)
             for op in ops:
-                work = op.work
-                what = (texts[work.name], work.kind.value, device.state_of(op))
-                more = (work.group and texts[work.group.title], op.seq, work.size_bytes)
-                yield (*place, *what, *times(op.launched_ns, op.head_ns, op.tail_ns), *more)
+                what, group, size = works[op.work]
+                when = f"{since(op.launched_ns)},{times(op.head_ns, op.tail_ns)}"
+                yield f"{place},{what},{device.state_of(op)},{when},{group},{_cell(op.seq)},{size}"
+
+
+def _place(row_type: str, lane: Lane) -> str:
+    return _cells(row_type, lane.rank, lane.device, lane.name, lane.clock)
 
 
 def table_names() -> list[str]:
     return [TIMELINE, *_tables()]
-
-
-def check_table(name: str) -> None:
-    if name not in table_names():
-        raise InputError(f"there is no table '{name}'", nearest(name, table_names()))
 
 
 def _tables() -> dict[str, tuple[_Path, type]]:
@@ -104,19 +125,21 @@ def _columns(kind: type) -> Iterator[_Path]:
             yield from ((name, *rest) for rest in _columns(inner))
 
 
-def _summary_rows(run: Run, table: str, ranks: Iterable[int] | None) -> Iterator[Sequence[object]]:
+def _summary_rows(run: Run, table: str, ranks: Iterable[int] | None) -> Iterator[str]:
     path, row_type = _tables()[table]
     by_device = path[0] == "devices"
     if ranks is not None and not by_device:
         raise InputError(f"the table '{table}' is over all ranks", "Leave --ranks out")
     place = _PLACE if by_device else ()
     columns = [column for column in _columns(row_type) if column[0] not in place]
-    yield [*place, *map("_".join, columns)]
+    yield ",".join([*place, *map("_".join, columns)])
     wanted = recorded_ranks(run, ranks)
     for part in _follow(run.summary, path[:1]):
         if not by_device or part.rank in wanted:
             for row in _follow(part, path[1:]):
-                yield [*(getattr(part, key) for key in place), *(_cell(row, column) for column in columns)]
+                yield _cells(
+                    *(getattr(part, key) for key in place), *(_at(row, column) for column in columns)
+                )
 
 
 def _follow(value: Any, path: _Path) -> list[Any]:
@@ -127,9 +150,7 @@ def _follow(value: Any, path: _Path) -> list[Any]:
     return found
 
 
-def _cell(value: Any, column: _Path) -> object:
+def _at(value: Any, column: _Path) -> object:
     for name in column:
         value = getattr(value, name, None)
-    if isinstance(value, list | tuple | dict | bool):
-        return msgspec.json.encode(value).decode()
-    return as_text(str(value)) if isinstance(value, str) else value
+    return value

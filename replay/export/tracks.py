@@ -33,7 +33,8 @@ class DeviceTracks:
         return max(head_ns, self.end_ns if op.tail_ns is None else op.tail_ns)
 
     def span_end_ns(self, span: TimedSpan) -> int:
-        return max(span.began_ns, self.end_ns if span.ended_ns is None else span.ended_ns)
+        end_ns = self.end_ns if span.ended_ns is None else span.ended_ns
+        return end_ns if end_ns > span.began_ns else span.began_ns  # `max` would double the cost
 
     def rows_of(self, ops: Iterable[TimedOp]) -> Iterator[tuple[int, int, int, TimedOp]]:
         """Row, start and end of each op that has a head. One that overlaps others takes the first free row."""

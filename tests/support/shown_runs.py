@@ -32,6 +32,36 @@ def training(extra="", log=None, **params):
     return headtail.simulate(scenario, log=log)
 
 
+def named_everywhere(name, log=None):
+    """A hang in which all that a scenario can name is named so."""
+    nodes = [
+        {"name": f"{name}a", "type": "MatMul"},
+        {"name": f"{name}s", "type": "Send", "event": 0},
+        {"name": f"{name}r", "type": "Recv", "event": 0, "stream": 1},
+        {"name": f"{name}b", "type": "Add", "stream": 1},
+    ]
+    steps = [
+        {"host": f"{name}h", "time": "1ms"},
+        {"kernel": name, "time": "1ms", "stream": name, "tiling": name},
+        {"collective": f"{name}c", "time": "1ms", "stream": name, "group": name},
+        {"sync": "all"},
+    ]
+    scenario = {
+        "ranks": 3,
+        "groups": {name: [0, 1, 2]},
+        "tilings": {name: {"key": 1, "block_dim": 1}},
+        "graphs": {name: {"nodes": nodes}},
+        "program": [
+            {"load": name},
+            {"execute": name, "time": "1ms"},
+            {"api": name, "time": "1ms"},
+            {"repeat": 2, "steps": [{"span": name, "steps": steps}]},
+        ],
+        "faults": [{"stall": f"{name}h", "rank": 1, "occurrence": 2}],
+    }
+    return headtail.simulate(parse_scenario(json.dumps(scenario)), log=log)
+
+
 def kernel(name, ts, dur, stream=7, **args):
     args = {"device": 0, "stream": stream, **args}
     return {

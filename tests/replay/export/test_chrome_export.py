@@ -40,6 +40,13 @@ def test_a_simulation_reads_back_to_the_same_totals(tmp_path, faults):
     assert_slices_nest(events)
 
 
+@pytest.mark.parametrize("at", ["0", "2ms", "7250us"])
+def test_a_run_stopped_midway_reads_back_to_the_same_totals(tmp_path, at):
+    training(log=tmp_path / "job.htl")
+    run = headtail.load(tmp_path / "job.htl", at=at)
+    assert figures(exported(run, tmp_path)[1]) == figures(run)
+
+
 def test_kernels_groups_and_steps_read_back_too(tmp_path):
     run = training(name=HOSTILE + ' "\\é')
     _, back = exported(run, tmp_path)
@@ -70,6 +77,7 @@ def test_what_never_finished_is_marked(tmp_path):
         (e["ph"], e["args"]["state"]) for e in events if e["pid"] == 4 and "state" in e.get("args", ())
     ]
     assert sorted(open_ops) == [("X", "running"), ("X", "running"), ("i", "launched")]  # step, tp, world
+    assert json.loads((tmp_path / "out.json").read_bytes())["headtail"]["verdict"] == "hang"
 
 
 intervals = st.lists(st.tuples(st.integers(1, 30), st.integers(0, 12)), min_size=1, max_size=12)

@@ -1,9 +1,11 @@
 import csv
 
 import pytest
-from shown_runs import STALL, kernel, span, trace_file, training
+from shown_runs import STALL, kernel, named_everywhere, span, trace_file, training
 
+import headtail
 from headtail.replay.export.csv_tables import table_names
+from headtail.replay.msprof import api_statistic
 
 
 @pytest.fixture
@@ -40,12 +42,23 @@ def test_tables_hold_what_the_summary_holds(table, cli, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("name", table_names())
-def test_every_table_is_rectangular(table, name):
-    assert all(None not in row and None not in row.values() for row in table("--table", name))
+@pytest.mark.parametrize("name", ['=cmd|"a"\n=2', "x\r=1+1"])
+def test_every_table_is_rectangular_and_holds_no_formula(table, tmp_path, name):
+    named_everywhere(name, log=tmp_path / "named.htl")
+    for title in [*table_names(), "api_statistic"]:
+        for row in table("--table", title, source=tmp_path / "named.htl"):
+            assert None not in row and None not in row.values(), title
+            assert not any(cell.startswith(tuple("=+-@")) for cell in row.values()), title
 
 
-@pytest.mark.parametrize("name", ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", " =1", "\r=1"])
+def test_api_calls_can_be_had_as_msprof_lists_them(table, tmp_path):
+    named_everywhere("=call", log=(log := tmp_path / "named.htl"))
+    (row,) = table("--table", "api_statistic", "--ranks", "0-1", source=log)
+    assert (row["API Name"], row["Count"], row["Time(us)"]) == ("'=call", "2", "2000.0")
+    assert (tmp_path / "out.csv").read_bytes().decode() == api_statistic(headtail.load(log), [0, 1])
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", " =1", "\r=1", "\uff1d1"])
 def test_a_name_like_a_formula_stays_text(table, tmp_path, name):
     trace = trace_file(tmp_path / "t.json", kernel(name, 1, 2, stream=name), span(name, 1, 2))
     rows = table(source=trace)
