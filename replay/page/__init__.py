@@ -17,7 +17,7 @@ from headtail.replay.page.picture import picture_of
 from headtail.replay.page.progress import progress_grid, rank_map
 from headtail.replay.page.stream_graph import stream_graphs
 from headtail.replay.page.tables import detail_tables, service_lines, service_tables
-from headtail.replay.page.text import shown, with_code
+from headtail.replay.page.text import clipped, shown, with_code
 from headtail.replay.page.wait_graph import wait_graph
 from headtail.replay.run import Run
 
@@ -41,6 +41,7 @@ def report(run: Run, *, title: str = "", ranks: Iterable[int] | None = None) -> 
             .render(
                 title=title,
                 summary=summary,
+                recorded=len({device.rank for device in summary.devices}.difference(diagnosis.missing)),
                 diagnosis=diagnosis,
                 explanation=explanation,
                 wait_graph=wait_graph(diagnosis),
@@ -85,6 +86,7 @@ def _templates() -> jinja2.Environment:
         ranks=units.format_ranks,
         name_ranks=units.name_ranks,
         count_of=units.count_of,
+        clipped=clipped,
         with_code=with_code,
         number="{:,}".format,
     )

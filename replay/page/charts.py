@@ -6,6 +6,7 @@ import attrs
 
 from headtail.events.units import format_time
 from headtail.replay.explanation.result import Breakdown, Explanation
+from headtail.replay.page.text import clipped
 
 MAX_ACROSS = 16  # up to this many bars lie across the page, with their figures; more stand as columns
 MAX_COLUMNS = 256
@@ -16,19 +17,20 @@ PARTS = {
     "memory": "copies",
     "idle": "idle",
 }
+NAMES = PARTS | {"host": "on the host"}  # all that is known of a step without device times
 
 
 @attrs.frozen
 class Bar:
     label: str
     total_ns: int
-    parts: dict[str, int]  # by the keys of PARTS
+    parts: dict[str, int]  # by the keys of NAMES
     tag: str = ""
     note: str = ""
 
     @property
     def details(self) -> str:
-        parts = (f"{PARTS.get(key, key)} {format_time(ns)}" for key, ns in self.parts.items())
+        parts = (f"{NAMES[key]} {format_time(ns)}" for key, ns in self.parts.items())
         return " · ".join(filter(None, (f"{self.label}: {format_time(self.total_ns)}", *parts, self.note)))
 
 
@@ -39,7 +41,7 @@ class Chart:
     across: bool
     stands_for: int  # how many ranks or steps each bar was picked from
     ticks: list[str]
-    names: dict[str, str] = PARTS
+    names: dict[str, str] = NAMES
 
 
 def rank_chart(explanation: Explanation, tags: dict[int, str]) -> Chart | None:
@@ -57,7 +59,8 @@ def rank_chart(explanation: Explanation, tags: dict[int, str]) -> Chart | None:
 def step_chart(explanation: Explanation) -> Chart | None:
     bars = []
     for step in explanation.by_step:
-        label = step.name if step.name[-1:].isdigit() else f"{step.name} {step.index + 1:,}"
+        name = clipped(step.name, 32)
+        label = name if name[-1:].isdigit() else f"{name} {step.index + 1:,}"
         note = f"on the hosts {format_time(step.min_host_ns)} to {format_time(step.max_host_ns)}"
         parts = _parts(step) or {"host": step.host_ns}
         bars.append(Bar(label, step.total_ns or step.host_ns, parts, note=note))

@@ -124,7 +124,7 @@ class _Packer:
         for level in levels:
             starts, kinds = [span.began_ns for span in level], [self._kind[span.label] for span in level]
             unfinished = [index for index, span in enumerate(level) if span.ended_ns is None]
-            ends = [device.span_end_ns(span) if span.ended_ns is None else span.ended_ns for span in level]
+            ends = list(map(device.span_end_ns, level))
             yield self._row(starts, ends, kinds, level, unfinished)
 
     def _stream(self, device: DeviceTracks, ops: list[TimedOp]) -> Iterator[_Row]:

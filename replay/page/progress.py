@@ -16,6 +16,7 @@ MAX_MAPPED = 16_384
 class Cell:
     progress: GroupProgress
     behind: bool  # another row has launched more in this group
+    held_up: bool  # it launched as many, but another row's device has reached more
     open: bool
 
 
@@ -32,6 +33,10 @@ class Grid:
     rows: list[GridRow]
     more_groups: int
     more_ranks: int
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows for cell in row.cells if cell]
 
 
 def roles_of(diagnosis: Diagnosis) -> dict[int, str]:
@@ -56,8 +61,11 @@ def progress_grid(diagnosis: Diagnosis) -> Grid | None:
     states: defaultdict[int, list[Cell | None]] = defaultdict(lambda: [None] * len(groups))
     for column, group in enumerate(groups):
         most = max(progress.launched for progress in by_group[group])
+        furthest = max(progress.head or 0 for progress in by_group[group])
         for progress in by_group[group]:
-            cell = Cell(progress, progress.launched < most, progress.tail < progress.launched)
+            behind = progress.launched < most
+            held_up = not behind and progress.head is not None and progress.head < furthest
+            cell = Cell(progress, behind, held_up, progress.tail < progress.launched)
             for rank in progress.ranks:
                 states[rank][column] = cell
     roles = roles_of(diagnosis)

@@ -1,5 +1,6 @@
 """A compiled graph's streams as columns, with the events between them."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ class StreamGraph:
     nodes: list[Mark]
     events: list[tuple[str, str]]  # an SVG path, and the event's name
     more_events: int
+    more_nodes: int
     width: int
     height: int
 
@@ -42,12 +44,11 @@ class StreamGraph:
 def stream_graphs(run: Run) -> list[StreamGraph]:
     devices = run.runtime.devices.values()
     graphs = dict.fromkeys(graph for device in devices for graph in device.graphs.graphs.values())
-
-    models = [
-        (model, summarise(graph).stream_graph.get(model.name)) for graph in graphs for model in graph.models
-    ]
-    drawn = (_draw(model, dot) for model, dot in models if dot)
-    return [graph for graph in drawn if graph.streams][:MAX_MODELS]
+    dots = ((graph, summarise(graph).stream_graph) for graph in graphs)
+    drawn = (
+        _draw(model, dot[model.name]) for graph, dot in dots for model in graph.models if model.name in dot
+    )
+    return list(itertools.islice((graph for graph in drawn if graph.streams), MAX_MODELS))
 
 
 def _draw(model: Model, dot: str) -> StreamGraph:
@@ -82,6 +83,7 @@ def _draw(model: Model, dot: str) -> StreamGraph:
         list(nodes.values()),
         arrows,
         len(events) - len(shown),
+        sum(map(len, by_stream.values())) - len(nodes),
         len(left) * _COLUMN + 16,
         height,
     )

@@ -20,7 +20,7 @@ MAX_ROWS = 2000
 class Cell(NamedTuple):
     text: str
     number: int | None = None  # what it sorts by
-    whole: str = ""  # of a name that was shortened
+    whole: str = ""  # of a name so long that it may not fit
 
 
 @attrs.frozen
@@ -30,15 +30,14 @@ class Column:
     show: Callable[[Any], str] | None = None  # of a number; without it the column is text
 
     def cell(self, value: Any) -> Cell:
-        if value is None:
+        if value in (None, ""):
             return Cell("–")
         if self.show:
             return Cell(self.show(value), value)
         if isinstance(value, list):
             return Cell(format_ranks(value, 3), min(value, default=None))
         whole = clean(("yes" if value else "no") if isinstance(value, bool) else str(value))
-        text = clipped(whole, 96)
-        return Cell(text, None, whole if whole != text else "")
+        return Cell(clipped(whole, 96), None, whole if len(whole) > 24 else "")
 
 
 @attrs.frozen

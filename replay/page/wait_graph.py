@@ -12,8 +12,8 @@ MAX_WAITS = 18
 WIDTH, HEIGHT = 240, 68
 _COLUMN, _ROW, _MARGIN = WIDTH + 48, HEIGHT + 16, 28
 _CAUSES = {
-    Cause.NOT_LAUNCHED: "never launched it",
-    Cause.STUCK: "launched it, but is stuck",
+    Cause.NOT_LAUNCHED: "never launched the op",
+    Cause.STUCK: "launched the op, but is stuck",
     Cause.NO_RECORD: "left no record",
     Cause.MISMATCH: "launched something else",
     Cause.LINK: "lost a connection",

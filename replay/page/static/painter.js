@@ -181,7 +181,8 @@ class Painter {
   }
 
   get step() {
-    const least = Math.max(110 / this.timeline.scale, 1);
+    const { width, gutter, scale } = this.timeline;
+    const least = Math.max(clamp((width - gutter) / 5, 48, 110) / scale, 1);
     const power = 10 ** Math.floor(Math.log10(least));
     return [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least);
   }
@@ -199,10 +200,13 @@ class Painter {
     this.fill("line", 0, AXIS, width, 1);
     this.font(11);
     const end = picture.end > picture.duration ? Math.min(timeline.x(picture.duration), width) : width;
+    let taken = 0; // by the label before
     for (const at of this.ticks()) {
       const x = timeline.x(at);
       this.fill("line", x, 6, 1, AXIS);
-      if (end - x > 64) this.text("quiet", formatMoment(at, step, to), x + 5, 14, 105);
+      const label = formatMoment(at, step, to);
+      if (x < taken || x + 8 + this.context.measureText(label).width > end) continue;
+      taken = x + 12 + this.text("quiet", label, x + 5, 14, end - x);
     }
     if (end < width) this.text("quiet", "record ends", end + 5, 14, width - end - 5);
     if (end < width) this.fill("quiet", end, 6, 1, AXIS, 0.7);

@@ -60,11 +60,11 @@ function titleOf({ kinds }, row, i) {
   return kinds[row.kind[i]].name + (row.seq?.[i] === undefined ? "" : ` #${row.seq[i]}`);
 }
 
-// The same rule as `format_time`.
+// The same rule as `format_time` in events/units.py.
 function formatTime(ns) {
-  for (const [unit, size] of [["s", 1e9], ["ms", 1e6], ["µs", 1e3]]) {
+  for (const [unit, size, least = 1] of [["h", 3600e9, 3], ["min", 60e9, 5], ["s", 1e9], ["ms", 1e6], ["µs", 1e3]]) {
     const number = Math.abs(ns / size);
-    if (number >= 0.9995) return `${(ns / size).toFixed(number < 9.995 ? 2 : number < 99.95 ? 1 : 0)} ${unit}`;
+    if (number >= 0.9995 * least) return `${(ns / size).toFixed(number < 9.995 ? 2 : number < 99.95 ? 1 : 0)} ${unit}`;
   }
   return ns ? `${Math.round(ns)} ns` : "0";
 }

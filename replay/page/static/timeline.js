@@ -1,7 +1,6 @@
 // The timeline's state: what is in view, unfolded and selected.
 
 const clamp = (number, least, most) => Math.max(least, Math.min(number, most));
-const NARROWEST_NS = 20;
 
 class Timeline {
   constructor(picture) {
@@ -12,6 +11,8 @@ class Timeline {
     this.painter = new Painter(this);
     this.selected = this.cursor = null;
     this.onlyPath = this.pending = false;
+    // Far from the start, numbers are too coarse for single nanoseconds, and the axis would never get past one.
+    this.narrowest = Math.max(20, picture.end * 2 ** -44);
     [this.from, this.to] = [0, picture.end];
     unfoldAtFirst(picture);
     this.arrange();
@@ -62,7 +63,7 @@ class Timeline {
 
   show(from, to) {
     const { end, duration } = this.picture;
-    const length = Math.min(Math.max(to - from, NARROWEST_NS), end);
+    const length = Math.min(Math.max(to - from, this.narrowest), end);
     this.from = clamp((from + to - length) / 2, 0, end - length);
     this.to = this.from + length;
     const moments = [this.from, this.to].map((at) => formatMoment(Math.min(at, duration), length / 100, this.to));
@@ -71,7 +72,7 @@ class Timeline {
   }
 
   zoom(factor, around = (this.from + this.to) / 2) {
-    const kept = Math.max(1 / factor, NARROWEST_NS / (this.to - this.from));
+    const kept = Math.max(1 / factor, this.narrowest / (this.to - this.from));
     this.show(around - (around - this.from) * kept, around + (this.to - around) * kept);
   }
 

@@ -101,6 +101,27 @@ def test_the_grid_folds_4096_ranks_into_a_few_rows():
     ]
 
 
+def test_the_grid_marks_the_head_of_a_device_that_is_stuck():
+    html = headtail.report(training("faults: [{stall: gemm, rank: 1, occurrence: 2}]"))
+    culprit = re.search(r'<th class="text" scope="row">1 .*?</tr>', html, re.DOTALL)[0]
+    assert re.findall(r'<td class="behind"><span>(\d+)', culprit) == ["1", "1"]  # in tp and in world
+    assert "the record does not tell" not in html
+
+
+def test_the_grid_explains_only_what_it_shows(data):
+    html = headtail.report(headtail.load(data / "nccl/size_mismatch"))
+    assert "the record does not tell" in html and "fewer than others" not in html
+
+
+def test_ranks_without_a_record_count_towards_the_job(data):
+    assert "<b>5 of 16 ranks</b>" in headtail.report(headtail.load(data / "hccl/fd_link_setup_chain"))
+
+
+def test_steps_without_device_times_say_so(tmp_path):
+    html = headtail.report(headtail.load(trace_file(tmp_path / "t.json", span("step", 1, 9))))
+    assert '<i class="host"></i>on the host' in html
+
+
 def test_a_chain_of_waits_leads_left_to_its_culprit():
     waits = [Wait([rank], "recv", "pp", [rank - 1]) for rank in range(1, 40)]
     graph = wait_graph(Diagnosis(Verdict.HANG, "", [0], Cause.NO_RECORD, waits=waits))
@@ -123,6 +144,7 @@ def test_a_compiled_graph_shows_its_streams_and_events():
     run = headtail.simulate("compiled_graph")
     (graph,) = stream_graphs(run)
     assert (len(graph.streams), len(graph.events)) == (2, run.summary.devices[0].graphs[0].event_num)
+    assert graph.more_nodes == 0
     row = {node.text: node.y for node in graph.nodes}
     assert row["attention"] < row["reduce"] < row["add"]
     assert {"Tiling", "Compiled graphs"} <= set(re.findall("<h2>(.*?)</h2>", headtail.report(run)))

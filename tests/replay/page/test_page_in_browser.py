@@ -1,5 +1,5 @@
 import pytest
-from shown_runs import HOSTILE, STALL, kernel, span, trace_file, training
+from shown_runs import HOSTILE, STALL, kernel, named_everywhere, span, trace_file, training
 
 import headtail
 from headtail.replay.page import notebook_html
@@ -118,6 +118,33 @@ def test_a_name_that_is_markup_shows_as_text(show):
     assert HOSTILE in names_in(page, "Kernels") and HOSTILE in page.inner_text("#verdict")
     assert find(page, "<img").startswith(HOSTILE)
     assert page.locator("img").count() == 0
+
+
+def test_markup_stays_text_wherever_a_name_can_stand(show):
+    page = show(headtail.report(named_everywhere(HOSTILE), title=HOSTILE))
+    for place in (".bar", "#verdict", "#waits", "#time", "#tables", "#services table", "#services svg"):
+        assert "</script><img" in "".join(page.locator(place).all_text_contents()), place
+    assert f"rank 0, {HOSTILE}" in find(page, f"{HOSTILE}c")  # the stream
+    assert page.locator("img").count() == 0
+
+
+def test_long_names_and_a_narrow_screen_keep_the_page_in_shape(show):
+    page = show(named_everywhere("wide" * 200))
+    page.set_viewport_size({"width": 420, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 420
+    assert page.locator(".waits").bounding_box()["width"] < 400
+    name = page.locator('[data-table="Kernels"] td').first
+    assert name.bounding_box()["height"] < 40 and name.get_attribute("title") == "wide" * 200
+    assert len(page.inner_text("#verdict dd")) <= 500
+
+
+def test_a_slice_years_from_the_start_can_be_zoomed_to(show, tmp_path):
+    """One stray time does this to a trace. There, a few nanoseconds are too few to add to a number."""
+    events = kernel("stray", 1, 1), kernel("late", 1_700_000_000_000_000, 0.01), kernel("long", 5, 4e8)
+    page = show(headtail.load(trace_file(tmp_path / "t.json", *events)))
+    assert "10 ns" in find(page, "late")
+    assert page.wait_for_function("new Promise(requestAnimationFrame)")
+    assert "6.67 min" in find(page, "long")
 
 
 def test_a_hang_marks_its_culprit_everywhere(show):
