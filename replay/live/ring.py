@@ -1,18 +1,22 @@
 """The communication of NCCL and XCCL, drained from the ring of PyTorch's own recorder."""
 
+import pickle
 from collections import Counter
 from collections.abc import Callable
+
+import msgspec
 
 from headtail.actors.agreement import is_transfer
 from headtail.actors.live import tape
 from headtail.events.messages import OpLaunched, Remark
 from headtail.events.values import Clock, Lane, Work
 from headtail.replay.live.ops import Ops
-from headtail.replay.readers.dumps.decoding import Dump, Entry, decode
+from headtail.replay.readers.dumps.decoding import Dump, Entry
 from headtail.replay.readers.dumps.translation import has_finished, merge_batches
 from headtail.replay.readers.dumps.works import Works
 
 INTERVAL_NS = 700 * 10**6  # each look costs the whole ring, however little of it is new
+_CONTEXT = 64  # earlier entries, which tell what a batch's marker stands for
 _LOST = "some collectives left PyTorch's ring before they were read. Raise TORCH_FR_BUFFER_SIZE"
 
 
@@ -36,21 +40,30 @@ class RingDrain:
             return
         counters = self._dump(False, False, False)
         if last or self._open or counters != self._counters:
-            self._take(decode(self._dump(True, False, False)), now_ns)
+            self._take(self._look(now_ns), now_ns)
         self._counters, self._looked_ns = counters, now_ns
         self._ops.report_overdue(now_ns)
+
+    def _look(self, now_ns: int) -> Dump:
+        """The ring, without the entries that have been dealt with."""
+        top = pickle.loads(self._dump(True, False, False))  # this process's own bytes
+        if entries := top.get("entries"):
+            first_id, last_id = entries[0]["record_id"], entries[-1]["record_id"]
+            if last_id < self._next_id - 1:  # the program has reset the ring
+                self._next_id, self._open = 0, {-op.op: op for op in self._open.values()}
+            if first_id > self._next_id and self._whole:
+                self._whole = False
+                tape.add(Remark(now_ns, self._ops.lane, _LOST))
+            crowded = first_id > 0 and 2 * (last_id - self._next_id) > len(entries)
+            slower_ns = min(INTERVAL_NS, self._interval_ns + INTERVAL_NS // 50)
+            self._interval_ns = self._interval_ns // 2 if crowded else slower_ns
+            del entries[: max(0, min([self._next_id, *self._open]) - first_id - _CONTEXT)]
+        return msgspec.convert(top, Dump, strict=False)
 
     def _take(self, dump: Dump, now_ns: int) -> None:
         if not dump.entries:
             return
         first_id, last_id = dump.entries[0].record_id or 0, dump.entries[-1].record_id or 0
-        if last_id < self._next_id - 1:  # the program has reset the ring
-            self._next_id, self._open = 0, {-op.op: op for op in self._open.values()}
-        if first_id > self._next_id and self._whole:
-            self._whole = False
-            tape.add(Remark(now_ns, self._ops.lane, _LOST))
-        crowded = first_id > 0 and 2 * (last_id - self._next_id) > len(dump.entries)
-        self._interval_ns = self._interval_ns // 2 if crowded else min(INTERVAL_NS, self._interval_ns + 10**7)
         works, present, finished = Works(dump, self._rank), set(), set()
         for entry, marker in merge_batches(dump.entries):
             record_id = entry.record_id or 0
