@@ -69,8 +69,7 @@ class Actor(pykka.ThreadingActor):
         return (self,)
 
     def handlers(self, kind: type) -> list[Handler]:
-        named = ((part, HANDLER_NAMES[type(part)].get(kind)) for part in self.parts())
-        return [getattr(part, name) for part, name in named if name]
+        return [getattr(part, name) for part in self.parts() if (name := HANDLER_NAMES[type(part)].get(kind))]
 
     def on_receive(self, message: Any) -> object:
         if isinstance(message, Delivery):

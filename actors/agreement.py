@@ -8,6 +8,8 @@ import attrs
 
 from headtail.events.values import Work
 
+TRANSFERS = frozenset(("send", "recv"))
+
 Shapes = tuple[tuple[int, ...], ...]
 
 
@@ -20,7 +22,7 @@ class Disagreement:
 
 def disagreement(works: Mapping[int, Work], member_count: int) -> Disagreement | None:
     """The first aspect in which those who state it differ. `member_count` is 0 where it is not known."""
-    distinct = dict.fromkeys(works.values())
+    distinct = set(works.values())
     if len(distinct) == 1 and not _is_all_to_all(*distinct):
         return None
     for about, aspect in _ASPECTS:
@@ -48,7 +50,7 @@ def elements(shapes: Shapes) -> int:
 
 
 def is_transfer(work: Work) -> bool:
-    return work.call in ("send", "recv")
+    return work.call in TRANSFERS
 
 
 def _is_all_to_all(work: Work) -> bool:

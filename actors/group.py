@@ -5,10 +5,12 @@ from collections import defaultdict
 import attrs
 
 from headtail.actors.actor import Actor, Home, handles
-from headtail.actors.agreement import Disagreement, disagreement, is_transfer
+from headtail.actors.agreement import TRANSFERS, Disagreement, disagreement
 from headtail.events.evidence import OpDone
-from headtail.events.messages import OpHead, OpLaunched, OpMessage, OpTail
+from headtail.events.messages import OpHead, OpLaunched, OpTail
 from headtail.events.values import Clock, GroupId, Lane, Work
+
+_POLLED = Clock.POLLED
 
 Channel = tuple[int, int] | None  # a transfer's sender and receiver; None for the collectives
 
@@ -25,12 +27,12 @@ class Meeting:
 
     channel: Channel
     seq: int
-    numbered: bool  # by its source; otherwise `seq` only counts from the start of each rank's record
     at_ns: int | None  # of the first launch that was heard of
+    unfinished: int  # starts at 0, and so never gets there, where the members are not known
+    numbered: bool = True  # by its source; otherwise `seq` only counts from the start of each rank's record
     works: dict[int, Work] = attrs.Factory(dict)
     heads_ns: dict[int, int] = attrs.Factory(dict)
     took_ns: dict[int, int] = attrs.Factory(dict)
-    finished: int = 0
 
 
 @attrs.define
@@ -39,47 +41,68 @@ class Waiting:
 
     meetings: int = 0
     waited_ns: int = 0  # for the last to arrive
-    came_last: int = 0
-    held_up_ns: int = 0  # how long after the next to last it came
 
 
 class Group(Actor):
     def __init__(self, home: Home, group: GroupId) -> None:
         super().__init__(home)
         self.id = group
-        self.meetings: dict[tuple[Channel, int], Meeting] = {}
-        self.latest: defaultdict[Channel, dict[int, int]] = defaultdict(dict)  # each rank's highest seq
+        self.meetings: dict[int | tuple[Channel, int], Meeting] = {}
+        self.latest: defaultdict[Channel, dict[int, int]] = defaultdict(dict)  # each rank's last seq
         self.has_transfers = False
+        self._size = len(group.members)
         self._disagreement: tuple[Meeting, Disagreement] | None = None
         self._waiting: defaultdict[int, Waiting] = defaultdict(Waiting)
-        self._joined: dict[tuple[Lane, int], Meeting] = {}
+        self._joined: defaultdict[Lane, dict[int, Meeting]] = defaultdict(dict)
 
     @handles(OpLaunched)
-    def on_launch(self, launch: OpLaunched) -> None:
-        if meeting := self._join(launch, launch.seq):
-            self._joined[launch.lane, launch.op] = meeting
+    def on_launch(self, launch: OpLaunched | OpDone) -> None:
+        lane, work, seq, channel = launch.lane, launch.work, launch.seq, None
+        rank = lane.rank
+        if work.call in TRANSFERS:
+            self.has_transfers = True
+            channel = channel_of(rank, work)
+            if channel is None or seq is None:  # its other end cannot be told
+                return
+        latest = self.latest[channel]
+        latest[rank] = number = latest.get(rank, 0) + 1 if seq is None else seq
+        key = number if channel is None else (channel, number)
+        try:
+            meeting = self.meetings[key]
+        except KeyError:
+            meeting = self.meetings[key] = Meeting(
+                channel, number, launch.at_ns, 2 if channel else self._size
+            )
+        if seq is None:
+            meeting.numbered = False
+        meeting.works[rank] = work
+        self._joined[lane][launch.op] = meeting
 
     @handles(OpHead)
     def on_head(self, head: OpHead) -> None:
         lane = head.lane
-        meeting = self._joined.get((lane, head.op))
-        if meeting is None and (meeting := self._join(head, None)):
-            self._joined[lane, head.op] = meeting
-        if meeting and head.at_ns is not None and lane.clock is not Clock.POLLED:
-            meeting.heads_ns[lane.rank] = head.at_ns
+        joined = self._joined[lane]
+        if head.op not in joined:
+            self.on_launch(OpLaunched(head.at_ns, lane, head.op, head.work))
+        if head.op in joined and head.at_ns is not None and lane.clock is not _POLLED:
+            joined[head.op].heads_ns[lane.rank] = head.at_ns
 
     @handles(OpTail)
-    def on_tail(self, tail: OpTail) -> None:
-        rank = tail.lane.rank
-        if meeting := self._joined.pop((tail.lane, tail.op), None):
-            if tail.at_ns is not None and rank in meeting.heads_ns:
-                meeting.took_ns[rank] = tail.at_ns - meeting.heads_ns[rank]
-            self._leave(meeting)
+    def on_tail(self, tail: OpTail | OpDone) -> None:
+        lane = tail.lane
+        meeting = self._joined[lane].pop(tail.op, None)
+        if meeting is None:
+            return
+        if lane.rank in meeting.heads_ns and tail.at_ns is not None:
+            meeting.took_ns[lane.rank] = tail.at_ns - meeting.heads_ns[lane.rank]
+        meeting.unfinished -= 1
+        if not meeting.unfinished:
+            self._settle(meeting)
 
     @handles(OpDone)
     def on_done(self, done: OpDone) -> None:
-        if meeting := self._join(done, done.seq):
-            self._leave(meeting)
+        self.on_launch(done)
+        self.on_tail(done)
 
     def first_disagreement(self, size: int, all_present: bool) -> tuple[Meeting, Disagreement] | None:
         """`size` is 0 where it is not known. With `all_present`, a meeting that lacks a member is not judged."""
@@ -96,34 +119,10 @@ class Group(Actor):
             _add_waits(meeting, waiting)
         return dict(waiting)
 
-    def _join(self, message: OpMessage, seq: int | None) -> Meeting | None:
-        rank, work = message.lane.rank, message.work
-        channel = None
-        if is_transfer(work):
-            self.has_transfers = True
-            channel = channel_of(rank, work)
-            if channel is None or seq is None:  # its other end cannot be told
-                return None
-        latest = self.latest[channel]
-        number = latest.get(rank, 0) + 1 if seq is None else seq
-        if number > latest.get(rank, -1):
-            latest[rank] = number
-        meeting = self.meetings.get((channel, number))
-        if meeting is None:
-            meeting = self.meetings[channel, number] = Meeting(
-                channel, number, seq is not None, message.at_ns
-            )
-        elif seq is None:
-            meeting.numbered = False
-        meeting.works[rank] = work
-        return meeting
-
-    def _leave(self, meeting: Meeting) -> None:
-        meeting.finished += 1
-        if meeting.finished == (2 if meeting.channel else len(self.id.members)):
-            self.meetings.pop((meeting.channel, meeting.seq), None)
-            self._disagreement = _earlier_disagreement(meeting, meeting.finished, self._disagreement)
-            _add_waits(meeting, self._waiting)
+    def _settle(self, meeting: Meeting) -> None:
+        self.meetings.pop((meeting.channel, meeting.seq) if meeting.channel else meeting.seq, None)
+        self._disagreement = _earlier_disagreement(meeting, self._size, self._disagreement)
+        _add_waits(meeting, self._waiting)
 
 
 def _earlier_disagreement(
@@ -142,11 +141,8 @@ def _add_waits(meeting: Meeting, waiting: defaultdict[int, Waiting]) -> None:
         return
     if not meeting.numbered and disagreement(meeting.works, 0):  # the records start at different collectives
         return
-    least_ns, next_least_ns = sorted(took_ns.values())[:2]
+    least_ns = min(took_ns.values())
     for rank, ns in took_ns.items():
         member = waiting[rank]
         member.meetings += 1
         member.waited_ns += ns - least_ns
-        if ns < next_least_ns:
-            member.came_last += 1
-            member.held_up_ns += next_least_ns - ns

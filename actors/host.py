@@ -1,12 +1,14 @@
 """A simulated host: it runs its program in order, and never waits for the device unless it is told to."""
 
 import functools
+import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from headtail.actors.faults import HostFaults
 from headtail.actors.group import Channel, channel_of
+from headtail.actors.meetings import Series
 from headtail.actors.ops import FOREVER, Gate, Op, Queue
 from headtail.actors.services import Services
 from headtail.events.messages import (
@@ -48,7 +50,8 @@ class Host(Services):
         self._open_spans: list[int] = []
         self._marks: dict[str, list[Op]] = {}
         self._synced: dict[Lane, int] = {}
-        self._seqs: dict[tuple[GroupId, Channel], int] = {}
+        self._counters: dict[tuple[GroupId | None, Channel], Iterator[int]] = {}
+        self._series = LazyTable(self._series_of)
         simulator.emit(RecordStarted(0, self.lane, Source.SIMULATION, world=world))
 
     @functools.cached_property
@@ -109,9 +112,9 @@ class Host(Services):
             time_ns = faulty_ns
         simulator, queue, seq = self.simulator, self.queues[stream], None
         if work.group is not None:
-            channel = channel_of(self.rank, work)
-            seq = self._seqs[work.group, channel] = self._seqs.get((work.group, channel), 0) + 1
-            gate = simulator.meetings.find(work.group, channel, seq)
+            series, counter = self._series[work]
+            seq = next(counter)
+            gate = series[seq]
         queue.count = number = queue.count + 1
         simulator.emit(OpLaunched(simulator.now_ns, queue.lane, number, work, seq))
         op = Op(simulator, queue.lane, number, work, time_ns, gate)
@@ -125,16 +128,16 @@ class Host(Services):
         return op
 
     def record(self, event: str, stream: str) -> None:
-        if not self._skipping:
+        if not (self.faults and self.faults.skipping):
             self._marks[event] = self.queues[stream].mark()
 
     def wait(self, event: str, stream: str) -> None:
-        if not self._skipping:
+        if not (self.faults and self.faults.skipping):
             self.queues[stream].wait_for(self._marks.get(event, []))
 
     def sync(self, stream: str | None = None) -> None:
         """Waits for all that is queued on one stream, or on every stream."""
-        if not self._skipping:
+        if not (self.faults and self.faults.skipping):
             queues = self.queues.values() if stream is None else [self.queues[stream]]
             self.wait_for([op for queue in queues for op in queue.mark()])
 
@@ -153,9 +156,10 @@ class Host(Services):
         if not self._blockers:
             self.simulator.call_at(self.simulator.now_ns, self.resume)
 
-    @property
-    def _skipping(self) -> bool:
-        return self.faults is not None and self.faults.skipping
+    def _series_of(self, work: Work) -> tuple[Series, Iterator[int]]:
+        """Where such work meets its peers, and the numbers that this host gives it there."""
+        key = work.group, channel_of(self.rank, work)
+        return self.simulator.meetings.series[key], self._counters.setdefault(key, itertools.count(1))
 
     def _hold_back(self, op: Op, queue: Queue) -> None:
         for other in queue.awaited.values():

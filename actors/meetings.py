@@ -7,44 +7,34 @@ from typing import TYPE_CHECKING
 from headtail.actors.group import Channel
 from headtail.actors.ops import FOREVER, Op
 from headtail.events.evidence import OpTimedOut
+from headtail.events.tables import LazyTable
 from headtail.events.values import GroupId
 
 if TYPE_CHECKING:
     from headtail.actors.simulator import Simulator
 
-Key = tuple[GroupId, Channel, int]
-
 
 class Meetings:
     def __init__(self, simulator: "Simulator", timeouts_ns: Mapping[str, int]) -> None:
+        self.series = LazyTable(self._start_series)
         self.no_deadline_before_ns = math.inf  # spares the clock a search at every tick
         self._simulator = simulator
         self._timeouts_ns = timeouts_ns
-        self._open: dict[Key, Rendezvous] = {}
         self._deadlines_ns: dict[Rendezvous, int] = {}
 
-    def find(self, group: GroupId, channel: Channel, seq: int) -> "Rendezvous":
-        key = group, channel, seq
-        rendezvous = self._open.get(key)
-        if rendezvous is None:
-            rendezvous = self._open[key] = Rendezvous(self, key, 2 if channel else len(group.members))
-        return rendezvous
+    def _start_series(self, key: tuple[GroupId | None, Channel]) -> "Series":
+        group, channel = key
+        assert group is not None
+        return Series(self, 2 if channel else len(group.members), self._timeouts_ns.get(group.name))
 
-    def opened(self, rendezvous: "Rendezvous") -> None:
-        """Its first member waits, so its group's timeout starts to run."""
-        if (timeout_ns := self._timeouts_ns.get(rendezvous.key[0].name)) is not None:
-            deadline_ns = self._deadlines_ns[rendezvous] = self._simulator.now_ns + timeout_ns
-            self.no_deadline_before_ns = min(self.no_deadline_before_ns, deadline_ns)
-
-    def closed(self, rendezvous: "Rendezvous") -> None:
-        """Its last member is there. The timeout runs on only if some member will not be done in time."""
-        del self._open[rendezvous.key]
-        if (deadline_ns := self._deadlines_ns.get(rendezvous)) is not None:
-            left_ns = deadline_ns - self._simulator.now_ns
-            if any(op.time_ns == FOREVER or op.time_ns > left_ns for op in rendezvous.arrived):
-                return
+    def watch(self, rendezvous: "Rendezvous", timeout_ns: int) -> None:
+        """The timeout runs from the first member's head. It is dropped once all are sure to be done in time."""
+        now_ns = self._simulator.now_ns
+        deadline_ns = self._deadlines_ns.setdefault(rendezvous, now_ns + timeout_ns)
+        self.no_deadline_before_ns = min(self.no_deadline_before_ns, deadline_ns)
+        in_time = (op.time_ns != FOREVER and now_ns + op.time_ns <= deadline_ns for op in rendezvous.arrived)
+        if len(rendezvous.arrived) == rendezvous.series.size and all(in_time):
             del self._deadlines_ns[rendezvous]
-        rendezvous.arrived = []  # the ops point back at it
 
     def next_deadline_ns(self) -> float:
         self.no_deadline_before_ns = min(self._deadlines_ns.values(), default=math.inf)
@@ -58,20 +48,33 @@ class Meetings:
                     self._simulator.emit(OpTimedOut(now_ns, op.lane, op.number, op.work))
 
 
+class Series(dict[int, "Rendezvous"]):
+    """The open meetings of one group, or of one sender and receiver, by number."""
+
+    def __init__(self, meetings: Meetings, size: int, timeout_ns: int | None) -> None:
+        self.meetings, self.size, self.timeout_ns = meetings, size, timeout_ns
+
+    def __missing__(self, seq: int) -> "Rendezvous":
+        rendezvous = self[seq] = Rendezvous(self, seq)
+        return rendezvous
+
+
 class Rendezvous:
     """Holds each member's op from its head until the last member's head."""
 
-    __slots__ = ("_meetings", "_size", "arrived", "key")
+    __slots__ = ("arrived", "seq", "series")
 
-    def __init__(self, meetings: Meetings, key: Key, size: int) -> None:
-        self._meetings, self.key, self._size = meetings, key, size
+    def __init__(self, series: Series, seq: int) -> None:
+        self.series, self.seq = series, seq
         self.arrived: list[Op] = []
 
     def arrive(self, op: Op) -> None:
+        series = self.series
+        op.gate = None  # or the two would keep each other alive
         self.arrived.append(op)
-        if len(self.arrived) == 1:
-            self._meetings.opened(self)
-        if len(self.arrived) == self._size:
+        if series.timeout_ns is not None:
+            series.meetings.watch(self, series.timeout_ns)
+        if len(self.arrived) == series.size:
+            del series[self.seq]
             for member in self.arrived:
                 member.run()
-            self._meetings.closed(self)

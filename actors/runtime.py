@@ -15,10 +15,9 @@ from headtail.actors.stream import Stream
 from headtail.events.log import LogWriter
 from headtail.events.messages import Message, OpMessage
 from headtail.events.tables import LazyTable
-from headtail.events.values import GroupId, Lane, WorkKind
+from headtail.events.values import GroupId, Lane, Work, WorkKind
 
 A = TypeVar("A", bound=Actor)
-_COMM = WorkKind.COMM
 
 
 class Runtime:
@@ -40,11 +39,9 @@ class Runtime:
         self.counters = LazyTable[tuple[int, int], Counter](lambda _: self._start(Counter(self)))
         self.streams = LazyTable[Lane, Stream](lambda lane: self._start(Stream(self, lane)))
         self.groups = LazyTable[GroupId, Group](lambda group: self._start(Group(self, group)))
-        self._routes = LazyTable[type, dict[Lane, Sequence[Handler]]](
-            lambda kind: LazyTable(partial(self._route, kind))
-        )
-        self._group_routes = LazyTable[type, dict[GroupId | None, Sequence[Handler]]](
-            lambda kind: LazyTable(lambda group: self._handlers(self.groups[group], kind) if group else ())
+        self._routes = LazyTable[type, dict[Lane, Any]](lambda kind: LazyTable(partial(self._route, kind)))
+        self._group_handlers = LazyTable[tuple[GroupId, type], list[Handler]](
+            lambda key: self._handlers(self.groups[key[0]], key[1])
         )
 
     def post(self, messages: Sequence[Message]) -> None:
@@ -56,8 +53,10 @@ class Runtime:
         if at_ns is not None and (self.latest_ns is None or at_ns > self.latest_ns):
             self.latest_ns = at_ns
         routes = self._routes
+        message: Any
         for message in messages:
-            for handle in routes[type(message)][message.lane]:
+            route = routes[type(message)][message.lane]
+            for handle in route if type(route) is list else route[message.work]:
                 handle(message)
 
     def make_inbox(self, actor: Actor) -> Any:
@@ -70,24 +69,22 @@ class Runtime:
     def _handlers(self, actor: Actor, kind: type) -> list[Handler]:
         return actor.handlers(kind)
 
-    def _route(self, kind: type, lane: Lane) -> Sequence[Handler]:
+    def _route(self, kind: type, lane: Lane) -> list[Handler] | dict[Work, list[Handler]]:
+        """The handlers of a kind of message on a lane. For a message about an op, they depend on its work."""
         place = lane.rank, lane.device
         handlers = self._handlers(self.devices[place], kind)
         if kind in HANDLER_NAMES[Stream]:
             handlers += self._handlers(self.streams[lane], kind)
-        counter_handlers = self._handlers(self.counters[place], kind)
         if not issubclass(kind, OpMessage):
-            return handlers + counter_handlers
-        group_routes = self._group_routes[kind]
+            return handlers + self._handlers(self.counters[place], kind)
 
-        def pass_on_communication(message: OpMessage) -> None:
-            if message.work.kind is _COMM:
-                for handle in counter_handlers:
-                    handle(message)
-                for handle in group_routes[message.work.group]:
-                    handle(message)
+        def route_of(work: Work) -> list[Handler]:
+            if work.kind is not WorkKind.COMM:
+                return handlers
+            of_group = self._group_handlers[work.group, kind] if work.group else []
+            return handlers + self._handlers(self.counters[place], kind) + of_group
 
-        return [*handlers, pass_on_communication]
+        return LazyTable(route_of)
 
 
 class _CallingInbox:

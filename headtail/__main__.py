@@ -1,4 +1,4 @@
-from headtail.cli import main
+from headtail.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

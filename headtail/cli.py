@@ -1,5 +1,6 @@
 """The command line. A command is `command` in the module of its name, which is imported only when it runs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -29,6 +30,7 @@ COMMANDS = {
     "graph": "Summarise a compiled graph",
     "codegen": "Write C++ timing probes",
 }
+_LONG_RUNNING = {"explore", "record", "watch"}
 
 
 class _Commands(click.Group):
@@ -78,3 +80,13 @@ def main() -> None:
     """
     if hasattr(sys.stdout, "reconfigure"):  # a name that the terminal cannot show is no reason to fail
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def program() -> None:
+    """`main` as a process of its own, which need not look for garbage: not as it works, and not as it exits."""
+    if not _LONG_RUNNING.intersection(sys.argv[1:2]):
+        gc.disable()
+    try:
+        main()
+    finally:
+        gc.freeze()

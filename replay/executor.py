@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -93,5 +94,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    gc.enable()  # it outlives many tasks, whatever its parent chose
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

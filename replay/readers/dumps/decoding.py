@@ -62,6 +62,11 @@ class _DataOnly(pickle.Unpickler):
         raise InputError(cause, "Do not open it with other tools either")
 
 
+def _unpickle(content: bytes) -> object:
+    # From a file that cannot `peek`, pickle reads one opcode at a time, and takes four times as long.
+    return _DataOnly(io.BufferedReader(io.BytesIO(content), 1 << 17)).load()
+
+
 _DAMAGED = "Copy it again from the rank's machine, or leave it out"
 
 
@@ -101,7 +106,7 @@ def _from_json(text: bytes) -> object:
 
 def _from_pickle(content: bytes) -> object:
     try:
-        return _DataOnly(io.BytesIO(content)).load()
+        return _unpickle(content)
     except InputError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
@@ -114,7 +119,7 @@ def _before_entries(content: bytes) -> dict[str, object]:
     """The groups and their counters are written first, so a cut-off file often still has them."""
     try:
         position = next(at for _, argument, at in pickletools.genops(content) if argument == "entries")
-        top = _DataOnly(io.BytesIO(content[:position] + pickle.SETITEMS + pickle.STOP)).load()
+        top = _unpickle(content[:position] + pickle.SETITEMS + pickle.STOP)
     except (StopIteration, ValueError, EOFError, TypeError, pickle.UnpicklingError):
         return {}
     return top if isinstance(top, dict) else {}
