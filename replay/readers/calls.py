@@ -1,5 +1,6 @@
 """The many spellings of communication calls and types, and the user's own line in a stack."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -11,12 +12,24 @@ _CALLS = {
     "alltoall": "all_to_all",
     "alltoallv": "all_to_all",
     "alltoallvc": "all_to_all",
+    "crossdevicereduce": "all_reduce",
+    "sendrecv": "send_recv",
     "isend": "send",
     "irecv": "recv",
     "receive": "recv",
     "coalesced": "",  # says nothing of what was launched
     "unknown": "",
 }
+# What a longer name may hold, each before the words that are a part of it.
+_CALL_WORDS: tuple[str, ...] = (
+    "reducescatter",
+    "allreduce",
+    "crossdevicereduce",
+    "allgather",
+    "alltoall",
+    "broadcast",
+)
+_CALL_WORDS += ("barrier", "sendrecv", "send", "recv", "receive", "reduce", "gather", "scatter")
 _VARIANT = re.compile(r"^h(?:com|ccl)|(?<=.)(?:base|single|intotensor|tensor|oop|inner)?(?:coalesced)?$")
 _DTYPES = {
     "float": "float32",
@@ -27,6 +40,10 @@ _DTYPES = {
     "short": "int16",
     "char": "int8",
     "byte": "uint8",
+    "complexhalf": "complex32",
+    "complexfloat": "complex64",
+    "complexdouble": "complex128",
+    "fp8": "float8",
     "fp16": "float16",
     "fp32": "float32",
     "fp64": "float64",
@@ -44,8 +61,23 @@ def call_of(name: str) -> str:
     return _CALLS.get(word, word)
 
 
+@functools.lru_cache(maxsize=1024)
+def call_in(name: str) -> str:
+    """The call that a longer name holds, if any: `ncclDevKernel_AllGather_RING_LL(…)` is an `all_gather`."""
+    function = name.replace("(anonymous namespace)", "").partition("(")[0]
+    letters = re.sub(r"[_\s-]", "", function.lower())
+    return next((call_of(word) for word in _CALL_WORDS if word in letters), "")
+
+
 def dtype_of(name: str) -> str:
     return _DTYPES.get(name.lower(), name.lower())
+
+
+def payload_bytes(elements: int | None, dtype: str) -> int | None:
+    """`dtype` is as `dtype_of` gives it."""
+    bits = re.search(r"(?:float|fp|int|complex)(8|16|32|64|128)", dtype)
+    each = int(bits[1]) // 8 if bits else int(dtype == "bool")
+    return elements * each if each and elements is not None and elements < 1 << 58 else None
 
 
 def users_line(frames: Iterable[tuple[str, str, object]]) -> str:

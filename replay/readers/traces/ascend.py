@@ -4,7 +4,7 @@ import functools
 import re
 
 from headtail.events.values import GroupId, Label, SpanKind, Work, WorkKind
-from headtail.replay.readers.traces.naming import collective_call, payload_bytes
+from headtail.replay.readers.calls import call_in, dtype_of, payload_bytes
 
 COLLECTIVE_PARTS = ("AivKernel", "AicpuKernel")  # how the names of tasks end that a collective already covers
 COPIES = ("MEMCPY", "MEMSET")
@@ -15,12 +15,12 @@ _COLLECTIVE = re.compile(r"(.+?)__([0-9]+)(?:_[0-9]+){1,2}")
 
 def collective_work(name: str, count: int | None = None, dtype: str = "") -> Work:
     parts = _COLLECTIVE.fullmatch(name)
-    return _collective_work(parts[1] if parts else name, parts[2] if parts else "", count, dtype)
+    return _collective_work(parts[1] if parts else name, parts[2] if parts else "", count, dtype_of(dtype))
 
 
 @functools.lru_cache(maxsize=4096)
 def _collective_work(name: str, group: str, count: int | None, dtype: str) -> Work:
-    call, size_bytes = collective_call(name.rpartition("/")[2]), payload_bytes(count, dtype)
+    call, size_bytes = call_in(name.rpartition("/")[2]), payload_bytes(count, dtype)
     return Work(name, WorkKind.COMM, GroupId(group), call, dtype=dtype, size_bytes=size_bytes)
 
 

@@ -137,8 +137,8 @@ class JsonStream:
             text, start = self._text, self._position
             try:
                 value, end = _parse(text, start)
-                if isinstance(value, str) and _RUNS_ON.match(text, end):
-                    raise json.JSONDecodeError("a bare quote", "", 0)
+                if not isinstance(value, dict | list) and _RUNS_ON.match(text, end):
+                    raise json.JSONDecodeError("a bare quote, or bare text", "", 0)
             except (ValueError, ArithmeticError) as error:
                 near_end = len(text) - getattr(error, "pos", start) < LOOKAHEAD
                 if near_end and self._read_more():

@@ -12,7 +12,7 @@ from headtail.events.values import Label, SpanKind, Work, WorkKind
 from headtail.replay.readers.inputs import ReadOptions
 from headtail.replay.readers.traces.kineto_collectives import Collectives
 from headtail.replay.readers.traces.kineto_waits import add_waits
-from headtail.replay.readers.traces.naming import operator_label, text_of
+from headtail.replay.readers.traces.naming import frame_label, operator_label, text_of
 from headtail.replay.readers.traces.numbers import interval, rank_number, whole
 from headtail.replay.readers.traces.timeline import NO_HOST_TIME, NO_TIME, Op, Span, Timeline, Track
 from headtail.replay.readers.traces.trace_event import Event, Id
@@ -157,16 +157,20 @@ class Kineto:
         for op, correlation in zip(timeline.ops, self._correlations, strict=True):
             op.call = calls[op.track.rank].get(correlation)
         self._collectives.describe(_mappings(job, "pg_config"))
-        for rank, of_rank in calls.items() if self._syncs else ():
-            ops = [
-                (c, op)
-                for c, op in zip(self._correlations, timeline.ops, strict=True)
-                if op.track.rank == rank
-            ]
-            syncs = [sync for sync in self._syncs if places.get(str(sync.pid), (None,))[0] == rank]
-            timeline.host_waits += add_waits(syncs, ops, of_rank)
+        if self._syncs:
+            self._add_waits(places, calls)
         self._warn_of_overruns()
         return timeline
+
+    def _add_waits(self, places: dict[str, tuple[int, int]], calls: dict[int | None, dict[Id, Span]]) -> None:
+        ops: defaultdict[int | None, list[tuple[Id, Op]]] = defaultdict(list)
+        for correlation, op in zip(self._correlations, self._timeline.ops, strict=True):
+            ops[op.track.rank].append((correlation, op))
+        syncs: defaultdict[int | None, list[Event]] = defaultdict(list)
+        for sync in self._syncs:
+            syncs[places.get(str(sync.pid), (None,))[0]].append(sync)
+        for rank, of_rank in calls.items():
+            self._timeline.host_waits += add_waits(syncs[rank], ops[rank], of_rank)
 
     def _place_tracks(self, places: dict[str, tuple[int, int]]) -> None:
         for key, track in itertools.chain(self._threads.items(), self._streams.items()):
@@ -213,6 +217,8 @@ def _places(header: dict[str, Any]) -> dict[str, tuple[int, int]]:
 def _label(key: tuple[str, str, bytes]) -> Label:
     category, name, shapes = key
     kind = _SPANS.get(category, SpanKind.API)
+    if kind is SpanKind.PYTHON:
+        return frame_label(name)
     if kind is not SpanKind.OPERATOR:
         return Label(name, kind)
     # However the file is indented, shapes read as Kineto prints them.

@@ -11,7 +11,8 @@ from typing import Any
 
 from headtail.events.tables import LazyTable
 from headtail.events.values import GroupId, Work, WorkKind
-from headtail.replay.readers.traces.naming import collective_call, payload_bytes, text_of
+from headtail.replay.readers.calls import call_in, dtype_of, payload_bytes
+from headtail.replay.readers.traces.naming import text_of
 from headtail.replay.readers.traces.numbers import rank_number, whole
 from headtail.replay.readers.traces.timeline import Op, Span, Track, enclosing, nest
 from headtail.replay.readers.traces.trace_event import NO_ARGS, Args
@@ -49,13 +50,13 @@ class Collectives:
                 args = self._args.get(id(_around(op, self._records)), args)
             annotation = _around(op, self._annotations)
             names = (text_of(args.collective), annotation.label.name if annotation else "", op.work.name)
-            call = next(filter(None, map(collective_call, names)), "")
+            call = next(filter(None, map(call_in, names)), "")
             ranks = text_of(args.group_ranks)
             group = groups[
                 text_of(args.group_name), text_of(args.group_label), ranks, rank_number(args.group_size)
             ]
             peer = rank_number({"send": args.target_rank, "recv": args.source_rank}.get(call))
-            dtype = text_of(args.dtype)
+            dtype = dtype_of(text_of(args.dtype))
             size_bytes = payload_bytes(whole(args.elements), dtype)
             op.work = work_of(
                 op.work.name,

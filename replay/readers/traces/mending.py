@@ -12,13 +12,17 @@ _EVENT_KEY = r'"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp|s)"\s*:'
 BETWEEN_EVENTS = re.compile(rf"\}}\s*,\s*(?=\{{\s*{_EVENT_KEY})")
 
 _SPACE = re.compile(r"\s*")
+_GAP = re.compile(r"[\s,]*")  # between items there may be a comma too many, or one too few
 _KEY = re.compile(r'"((?:[^"\\\n]|\\.)*+)"\s*:')
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?(?![\w.])|true|false|null")
-_NO_NUMBER = re.compile(r"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)|(?=[,}])", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?(?=[\s,}\]]|\Z)|(?:true|false|null)\b"
+)
+_NO_NUMBER = re.compile(r"[+-]?(?:inf(?:inity)?|nan(?:\(\w*\))?)(?!\w)|(?=[,}])", re.IGNORECASE)
+_BARE_TEXT = re.compile(r'[^\x00-\x1f",{}\[\]]++(?=\s*[,}\]])')  # `True`, `0x7f00`, a group's description
 _QUOTE = re.compile(r'(?:[^"\\]|\\.)*+"', re.DOTALL)
 _THEN_CLOSE = r"\s*(?:[,}\]]|\Z)"
 _ENDS = {
-    "}": re.compile(rf'"(?=\s*,\s*"[^"\n]{{0,200}}"\s*:|\s*\}}{_THEN_CLOSE})'),
+    "}": re.compile(rf'"(?=\s*,[\s,]*"[^"\n]{{0,200}}"\s*:|[\s,]*\}}{_THEN_CLOSE})'),
     "]": re.compile(rf'"(?=\s*,\s*(?:["\[{{0-9-]|true|false|null|inf|nan)|\s*\]{_THEN_CLOSE})'),
 }
 _THEN_EVENT_KEY = re.compile(rf'"\s*(?:,\s*{_EVENT_KEY}|\}})')
@@ -37,17 +41,20 @@ def mend(text: str, position: int) -> tuple[str, int]:
 
 
 def _value(text: str, position: int, closer: str, depth: int) -> tuple[str, int]:
-    position = _skip_space(text, position)
+    position = _skip(_SPACE, text, position)
     first = text[position : position + 1]
     if first == '"':
         end = _string_end(text, position + 1, closer, depth == 1)
         return _quoted(text[position + 1 : end]), end + 1
     if first in ("{", "["):
         return _container(text, position, depth + 1)
-    if number := _NUMBER.match(text, position):
-        return number[0], number.end()
-    if missing := _NO_NUMBER.match(text, position):
-        return "null", missing.end()
+    # An event's own fields are never bare text. If one is, the file was damaged after it was written.
+    bare = _BARE_TEXT.match(text, position) if depth != 1 else None
+    known = _NUMBER.match(text, position) or _NO_NUMBER.match(text, position)
+    if known and not (bare and text[known.end() : bare.end()].strip()):
+        return known[0] if known.re is _NUMBER else "null", known.end()
+    if bare:
+        return _quoted(bare[0].strip()), bare.end()
     raise _unmendable(text, position)
 
 
@@ -55,22 +62,16 @@ def _container(text: str, position: int, depth: int) -> tuple[str, int]:
     opener = text[position]
     closer = "}" if opener == "{" else "]"
     items = []
-    while True:
-        position = _skip_space(text, position + 1)
-        if text.startswith(closer, position):
-            break
+    position = _skip(_GAP, text, position + 1)
+    while not text.startswith(closer, position):
         prefix = ""
-        if opener == "{":
-            if not (key := _KEY.match(text, position)):
-                raise _unmendable(text, position)
+        if opener == "{" and (key := _KEY.match(text, position)):
             prefix, position = f"{_quoted(key[1])}:", key.end()
+        elif opener == "{" or text.startswith("}", position):
+            raise _unmendable(text, position)
         item, position = _value(text, position, closer, depth)
         items.append(prefix + item)
-        position = _skip_space(text, position)
-        if text.startswith(closer, position):
-            break
-        if not text.startswith(",", position):
-            raise _unmendable(text, position)
+        position = _skip(_GAP, text, position)
     return f"{opener}{','.join(items)}{closer}", position + 1
 
 
@@ -105,10 +106,10 @@ def _quoted(content: str) -> str:
     return json.dumps(content, ensure_ascii=False)
 
 
-def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    assert space
-    return space.end()
+def _skip(filler: re.Pattern[str], text: str, position: int) -> int:
+    found = filler.match(text, position)
+    assert found
+    return found.end()
 
 
 def _unmendable(text: str, position: int) -> Unmendable:

@@ -1,51 +1,14 @@
 """One name for what each vendor spells in its own way."""
 
-import functools
-import re
-
 from headtail.events.values import Label, SpanKind
 
-_CALLS = {
-    "reducescatter": "reduce_scatter",
-    "allreduce": "all_reduce",
-    "crossdevicereduce": "all_reduce",
-    "allgather": "all_gather",
-    "alltoall": "all_to_all",
-    "broadcast": "broadcast",
-    "barrier": "barrier",
-    "sendrecv": "send_recv",
-    "send": "send",
-    "recv": "recv",
-    "receive": "recv",
-    "reduce": "reduce",
-    "gather": "gather",
-    "scatter": "scatter",
-}
-_ELEMENT_BYTES = {
-    "byte": 1,
-    "char": 1,
-    "bool": 1,
-    "short": 2,
-    "half": 2,
-    "int": 4,
-    "float": 4,
-    "long": 8,
-    "double": 8,
-}
-_ELEMENT_BYTES |= {"complexhalf": 4, "complexfloat": 8, "complexdouble": 16}
+_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 
-@functools.lru_cache(maxsize=1024)
-def collective_call(name: str) -> str:
-    """`_allgather_base`, `hcom_allGather_` and `ncclDevKernel_AllGather_RING_LL(…)` are all `all_gather`."""
-    letters = name.partition("(")[0].lower().replace("_", "")
-    return next((call for word, call in _CALLS.items() if word in letters), "")
-
-
-def payload_bytes(elements: int | None, dtype: str) -> int | None:
-    bits = re.search(r"(?:float|fp|bf|int)(8|16|32|64|128)", dtype.lower())
-    each = int(bits[1]) // 8 if bits else _ELEMENT_BYTES.get(dtype.lower())
-    return elements * each if each and elements is not None and elements < 1 << 58 else None
+def frame_label(name: str) -> Label:
+    r"""Windows paths are not escaped, and some are valid JSON all the same, as `torch\nn\functional.py` is."""
+    path, suffix, rest = name.rpartition(".py(")
+    return Label(path.translate(_ESCAPES) + suffix + rest, SpanKind.PYTHON)
 
 
 def operator_label(name: str, shapes: str = "") -> Label:

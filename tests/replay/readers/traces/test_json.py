@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from trace_reading import event, kernel, of_kind, read, remarks, totals, write
 
 from headtail.events.errors import InputError
-from headtail.events.messages import Ending, OpHead, RecordEnded
+from headtail.events.messages import Ending, OpHead, RecordEnded, SpanBegan
 from headtail.replay.readers import traces
 from headtail.replay.readers.inputs import InputFile
 from headtail.replay.readers.traces import json_stream
@@ -63,6 +63,8 @@ def test_a_name_is_mended(tmp_path, written, meant):
     [
         *(b"inf", b"-inf", b"nan", b"-nan(ind)", b"NaN", b"Infinity", b"[1, inf]", b""),
         *(b'"\xff"', b'"{"a": "b", "c": 1}"', b'["", ""x"", "2"]', b'""[0, 1]""', rb'"D:\data"'),
+        *(b"True", b"None", b"0x7f00", b"1.#INF", b"mesh dp", b"inference", b"2 of 4", b"[0, 1, ..., 63]"),
+        *(b'"x",', b'1 "more": 2', b'{, "a": "b",}', b"[1, 2,]"),
     ],
 )
 def test_an_argument_is_mended(tmp_path, value):
@@ -71,7 +73,19 @@ def test_an_argument_is_mended(tmp_path, value):
     assert remarks(messages).endswith("mended, with no event lost: 1")
 
 
-@pytest.mark.parametrize("tail", [rb'"C:\Users\me\t.json"', b'"my "best" run"'])
+def test_bare_text_keeps_its_meaning(tmp_path):
+    args = b'"Process Group Name": 3, "Process Group Description": inference mesh, '
+    group = of_kind(read_bytes(tmp_path, document(b"ncclKernel", args)), OpHead)[0].work.group
+    assert (group.name, group.label) == ("3", "inference mesh")
+
+
+def test_a_windows_path_that_happens_to_be_valid_json_keeps_its_backslashes(tmp_path):
+    name = rb"torch\nn\functional.py(9): relu"
+    content = document(name).replace(b'"kernel", "name": "torch', b'"python_function", "name": "torch')
+    assert of_kind(read_bytes(tmp_path, content), SpanBegan)[0].label.name == name.decode()
+
+
+@pytest.mark.parametrize("tail", [rb'"C:\Users\me\t.json"', b'"my "best" run"', b"my run", b"2nd run"])
 def test_a_key_beside_the_events_is_mended(tmp_path, tail):
     assert totals(read_bytes(tmp_path, document(tail=tail)))["device_events"] == 40
 
@@ -115,13 +129,15 @@ def test_a_cut_archive_is_refused_or_salvaged(tmp_path):
     ("content", "cause"),
     [
         (document(args=b"%%%"), "character 2,.*beyond mending"),
+        (document().replace(b'"ts": 1,', b'"ts": 1x4,'), "beyond mending"),
+        (document(args=b'"open": [1}, '), "beyond mending"),
         (document() * 2, "more text follows"),
         (document(args=b'"deep": ' + b"[" * 100_000), "nested too deeply"),
         (document(args=b'"n": inf, "long": %b,' % (b"9" * 5000)), "too many digits"),
         (b'{"traceEvents": 5}', "not a list"),
         (b'{"traceEvents": [{}}]}', "beyond mending"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_other_damage_is_refused_with_its_place(tmp_path, content, cause):
     with pytest.raises(InputError, match=rf"t\.json.*{cause}"):

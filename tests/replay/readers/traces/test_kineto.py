@@ -145,6 +145,29 @@ def test_a_collective_is_described_by_its_kernel_or_else_its_operator(trace):
     assert first.work is second.work
     assert first.work.group is GroupId("3", tuple(range(0, 512, 8)), "dp")
     assert (first.work.call, first.work.size_bytes, first.seq) == ("all_gather", 16, 12)
+    assert first.work.dtype == "bfloat16"
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("void (anonymous namespace)::multimem_all_gather_kernel<16>(char*, int reduce)", "all_gather"),
+        ("void vllm::cross_device_reduce_1stage<half, 2>(int)", "all_reduce"),
+        ("ncclDevKernel_ReduceScatter_Sum_bf16_RING_LL(ncclDevComm*)", "reduce_scatter"),
+        ("ncclDevKernel_SendRecv(ncclDevComm*)", "send_recv"),
+        ("ncclDevKernel_Generic(ncclDevComm*)", ""),
+    ],
+)
+def test_a_kernels_name_tells_its_call(trace, name, meant):
+    assert of_kind(trace(kernel(name, 1, 1)), OpHead)[0].work.call == meant
+
+
+@pytest.mark.parametrize(
+    ("dtype", "each"), [("Long", 8), ("Bool", 1), ("ComplexFloat", 8), ("Float8_e5m2", 1)]
+)
+def test_a_type_tells_the_size(trace, dtype, each):
+    messages = trace(kernel("ncclKernel", 1, 1, dtype=dtype, **{"In msg nelems": 10}))
+    assert of_kind(messages, OpHead)[0].work.size_bytes == 10 * each
 
 
 def test_a_bare_collective_has_a_group_only_if_the_job_has_just_one(trace):
