@@ -3,6 +3,7 @@
 Scalars stay text until a field's type parses them: `no` is not False and `1.10` is not 1.1. Field types may be
 str, int, float, bool, an enum, a Literal, list[T], dict[str, T], another attrs class, `Any` (plain text, lists
 and dicts), `Annotated[T, Parsed(...)]`, or a union whose members differ in being text, a list or a mapping.
+A section of the file may be left blank, as when its lines are commented out.
 A field named `line` gets the line. A class may check itself by raising InputError as it is built.
 """
 
@@ -33,6 +34,7 @@ _SHAPES = {
     yaml.SequenceNode: "a list",
     yaml.MappingNode: "keys and values",
 }
+_PARAMETER = re.compile(r"\$\{?([^\W\d]\w*)\}?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -78,7 +80,7 @@ def compose(text: str) -> yaml.Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        remedy = "Indent with spaces, close every bracket, and quote text that holds ':', '#' or '*'"
+        remedy = "Indent with spaces, close every bracket, and quote text that holds ':', '#', '*' or '['"
         raise InputError(
             f"this is not valid YAML: {error.problem}{begun}", remedy, place=f"line {line}"
         ) from error
@@ -119,6 +121,8 @@ def _check_size(text: str) -> None:
 def entries(node: yaml.Node, depth: int = 0) -> dict[str, tuple[yaml.Node, yaml.Node]]:
     """A mapping's key and value nodes by name, with `<<` merged in."""
     _check_depth(node, depth)
+    if _is_blank(node):
+        return {}
     if not isinstance(node, yaml.MappingNode):
         raise _error(node, f"expected keys and values, not {_found(node)}", "Write `key: value`")
     own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
@@ -146,7 +150,7 @@ class Walker:
     def _convert(self, node: yaml.Node, hint: Any, key: str, depth: int) -> Any:
         _check_depth(node, depth)
         if isinstance(node, yaml.ScalarNode) and node.value.startswith("$"):
-            node = self.params.get(node.value[1:].strip("{}"), node)
+            node = self._parameter(node)
         options = options_of(hint)
         if type(None) in options and _is_null(node):
             return None
@@ -162,6 +166,12 @@ class Walker:
             error.place = error.place or f"line {node.start_mark.line + 1}"
             raise
 
+    def _parameter(self, node: yaml.ScalarNode) -> yaml.Node:
+        name = node.value[1:].strip("{}")
+        if self.params and name not in self.params and _PARAMETER.fullmatch(node.value):
+            raise _error(node, f"there is no parameter '{shorten(name, 40)}'", nearest(name, self.params))
+        return self.params.get(name, node)
+
     def _convert_one(self, node: yaml.Node, hint: Any, key: str, depth: int) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return _parse_scalar(node.value, hint, key)
@@ -169,6 +179,10 @@ class Walker:
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(child, item, f"an item of {key}", depth) for child in node.value]
         given = entries(node)
+        if depth == 1:
+            given = {
+                n: pair for n, pair in given.items() if not (_is_blank(pair[1]) and _is_section(hint, n))
+            }
         if not attrs.has(hint):
             return {
                 name: self._convert(child, item, f"'{name}'", depth) for name, (_, child) in given.items()
@@ -208,6 +222,15 @@ def _shape(hint: Any) -> type | None:
         return yaml.SequenceNode
     is_class = inspect.isclass(hint) and attrs.has(hint)
     return yaml.MappingNode if get_origin(hint) is dict or is_class else yaml.ScalarNode
+
+
+def _is_section(hint: Any, name: str) -> bool:
+    """Whether the key takes a list or a mapping, and may be left out."""
+    if not attrs.has(hint):
+        return True
+    fields, required = fields_of(hint)
+    takes = name in fields and _shape(options_of(fields[name])[0])
+    return takes in (yaml.SequenceNode, yaml.MappingNode) and name not in required
 
 
 def _variant(base: type[Keyed], given: Mapping[str, tuple[yaml.Node, yaml.Node]]) -> type:
@@ -266,6 +289,10 @@ def parse_number(text: str, kind: Callable[[str], T]) -> T:
 
 def _is_null(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("~", "null")
+
+
+def _is_blank(node: yaml.Node) -> bool:
+    return _is_null(node) or (isinstance(node, yaml.ScalarNode) and not node.value)
 
 
 def _check_depth(node: yaml.Node, depth: int) -> None:

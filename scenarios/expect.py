@@ -9,13 +9,14 @@ import attrs
 import msgspec
 
 from headtail.events.errors import InputError, nearest
-from headtail.events.units import parse_time
+from headtail.events.units import parse_ranks, parse_time
 from headtail.replay.diagnosis.result import Cause, Verdict
 from headtail.replay.summary import Summary
 from headtail.replay.yaml_file import choices_of, parse_number
 
 _OF_DIAGNOSIS = ("verdict", "culprits", "cause")
-_WORDS = {"verdict": choices_of(Verdict), "cause": {**choices_of(Cause), "null": None}}
+_NULLS = ("null", "~", "")
+_WORDS = {"verdict": [*choices_of(Verdict)], "cause": [*choices_of(Cause), *_NULLS]}
 _BOUNDS: dict[str, Callable[[Any, Any], bool]] = {"min": operator.ge, "max": operator.le}
 _SIGNS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _PATH_PART = re.compile(r"\[([^\]]*)\]|\.?([^.\[\]]+)")
@@ -50,9 +51,13 @@ def parse_expectations(expect: Mapping[str, Any], lines: Mapping[str, int]) -> l
         place = f"line {lines[path]}"
         if (head := re.split(r"[.\[]", path)[0]) not in known:
             raise InputError(f"the summary has no '{head}'", nearest(head, known), place=place)
+        if wanted == {}:
+            raise InputError(f"nothing is expected of '{path}'", "Give it a value or bounds", place=place)
         if path in _WORDS and str(wanted).lower() not in _WORDS[path]:
             raise InputError(
-                f"'{path}' cannot be '{_show(wanted)}'", nearest(str(wanted), _WORDS[path]), place=place
+                f"'{path}' cannot be '{_show(wanted)}'",
+                nearest(str(wanted), {*_WORDS[path]} - {"~", ""}),
+                place=place,
             )
     return [Expectation(path, wanted, lines[path]) for path, wanted in expect.items()]
 
@@ -81,13 +86,13 @@ def _holds(wanted: Any, found: Any, path: str) -> bool:
     if isinstance(found, int | float) and not isinstance(found, bool):
         return _number_holds(wanted, found, path)
     if found is None or found is _ABSENT:
-        return found is None and str(wanted).lower() in ("null", "~")
+        return found is None and str(wanted).lower() in _NULLS
     if isinstance(wanted, dict):
         return all(_holds(inner, _follow(found, key), key) for key, inner in wanted.items())
     if isinstance(found, list | tuple):
         items = wanted if isinstance(wanted, list) else [wanted]
         if path.endswith(("culprits", "stragglers")):
-            items = sorted(items, key=lambda rank: _number(rank, path))
+            return sorted(rank for item in items for rank in parse_ranks(str(item))) == list(found)
         return len(items) == len(found) and all(_holds(w, f, path) for w, f in zip(items, found, strict=True))
     if isinstance(found, bool):
         return choices_of(bool).get(str(wanted).lower()) is found
@@ -106,9 +111,9 @@ def _number_holds(wanted: Any, found: float, path: str) -> bool:
 def _number(text: Any, path: str) -> float:
     if not isinstance(text, str):
         raise InputError(f"{path} is one number", "Give a value, or bounds such as {min: 1, max: 5}")
-    if path.endswith("_ns") and not text.strip().isdecimal():
+    if path.endswith("_ns") and not text.strip().replace("_", "").isdecimal():
         return parse_time(text)
-    return parse_number(text, int) if text.strip().lstrip("-").isdecimal() else parse_number(text, float)
+    return parse_number(text, int) if re.fullmatch(r"[-\d_\s]+", text) else parse_number(text, float)
 
 
 def _show(wanted: Any) -> str:

@@ -34,6 +34,8 @@ def _parse_factor(text: str) -> float:
 
 
 def _parse_rate(text: str) -> int:
+    if re.search(r"[mgt]i?b/s", text):
+        raise InputError(f"'{text}' may be bytes or bits", "Write bytes like 50GB/s, or bits like 400Gb/s")
     match = re.fullmatch(r"(.*?)(?:(b(?=ps)|b(?=/s)|bit)|(B))(?:/s|ps)", text.strip())
     if not match or not (rate := parse_size(f"{match[1]}B") // (8 if match[2] else 1)):
         raise InputError(f"'{text}' is not a bandwidth", "Write bytes like 50GB/s, or bits like 400Gb/s")

@@ -118,10 +118,10 @@ def _count_ranks(ranks: int | None, mesh: Mapping[str, int]) -> int:
     in_mesh = math.prod(mesh.values())
     if ranks is None and not mesh:
         raise InputError("'ranks' is missing", "Add `ranks: …` or a `mesh`")
-    if mesh and (ranks not in (None, in_mesh) or WORLD in mesh):
-        raise InputError(
-            f"the mesh has {in_mesh} ranks, not {ranks}, or an axis named {WORLD}", "Leave `ranks` out"
-        )
+    if WORLD in mesh:
+        raise InputError(f"'{WORLD}' is the group of all ranks", "Give the axis another name")
+    if mesh and ranks not in (None, in_mesh):
+        raise InputError(f"the mesh has {in_mesh} ranks, not {ranks}", "Leave `ranks` out")
     if (ranks or in_mesh) > MAX_SIMULATED_RANKS:
         raise InputError(
             f"{ranks or in_mesh:,} ranks are over the limit of {MAX_SIMULATED_RANKS:,}", "Use fewer"

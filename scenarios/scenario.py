@@ -11,6 +11,7 @@ import attrs
 import yaml
 
 from headtail.events.errors import InputError, nearest
+from headtail.events.units import count_of
 from headtail.replay import yaml_file
 from headtail.scenarios.expect import Expectation, parse_expectations
 from headtail.scenarios.faults import FaultSpec
@@ -58,12 +59,7 @@ class Scenario:
     def prepare(self, path: Path, key_lines: Mapping[str, int]) -> None:
         """`key_lines` has the lines of `ranks`, and of `groups.NAME` for each group."""
         self.path, self.inputs = path, [path]
-        groups = {
-            name: spec
-            if isinstance(spec, GroupSpec)
-            else GroupSpec(ranks=spec, line=key_lines[f"groups.{name}"])
-            for name, spec in self.groups.items()
-        }
+        groups = {name: _group(name, spec, key_lines[f"groups.{name}"]) for name, spec in self.groups.items()}
         with _on_line(key_lines.get("ranks", key_lines.get("mesh", 1))):
             self.layout = Layout(self.ranks, groups, self.mesh, self.link)
         steps = list(every_step(self.program))
@@ -74,10 +70,10 @@ class Scenario:
             with _on_line(step.line):
                 step.check_selection(self.layout)
                 step.check(self)
-        self._check_faults({step.name for step in steps if step.faultable} | self.names["task"])
         if (total := _count_steps(self.program, self.layout.ranks)) > MAX_TOTAL_STEPS:
             cause = f"{total:,} steps over all ranks are over the limit of {MAX_TOTAL_STEPS:,}"
             raise InputError(cause, "Use fewer ranks or repeats", place=f"line {key_lines['program']}")
+        self._check_faults({step.name for step in steps if step.faultable} | self.names["task"])
 
     def warn(self, where: Selective, problem: InputError) -> None:
         problem.path, problem.place = self.path, f"line {where.line}"
@@ -91,6 +87,28 @@ class Scenario:
                     raise InputError(
                         f"no span or timed step is named '{fault.step}'", nearest(fault.step, names)
                     )
+            if fault.step not in self.names["task"]:  # how often a graph's tasks run is not known here
+                self._warn_if_idle(fault)
+
+    def _warn_if_idle(self, fault: FaultSpec) -> None:
+        """A fault that cannot strike leaves a healthy run, which would pass for a job that survived it."""
+        most = 0
+        for rank in sorted(fault.listed_ranks or ()) or range(self.layout.ranks):
+            if fault.selects(rank, self.layout):
+                most = max(most, self._occurrences(self.program, fault.step, rank))
+                if most >= (fault.occurrence or 1):
+                    return
+        cause = f"this fault never strikes: its ranks run '{fault.step}' {count_of(most, 'time')}"
+        remedy = "Lower its `occurrence`" if most else "Name a rank that runs the step"
+        self.warn(fault, InputError(cause, remedy))
+
+    def _occurrences(self, steps: list[Step], name: str, rank: int) -> int:
+        return sum(
+            (step.faultable and step.name == name)
+            + getattr(step, "repeat", 1) * self._occurrences(step.inner_steps(), name, rank)
+            for step in steps
+            if step.selects(rank, self.layout)
+        )
 
 
 def find_scenario(name: os.PathLike[str] | str) -> Path:
@@ -139,6 +157,15 @@ def every_step(steps: Iterable[Step]) -> Iterator[Step]:
 _Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 
+def _group(name: str, spec: GroupSpec | list[int] | list[list[int]], line: int) -> GroupSpec:
+    if isinstance(spec, GroupSpec):
+        return spec
+    if len(spec) == 1 and isinstance(number := spec[0], int):  # which in a mesh would be a size
+        cause = f"`{name}: {number}` may be a size or a rank"
+        raise InputError(cause, f"Write {{size: {number}}} or [{number}]", place=f"line {line}")
+    return GroupSpec(ranks=spec, line=line)
+
+
 def _section(top: _Entries, key: str) -> _Entries:
     return yaml_file.entries(top[key][1]) if key in top else {}
 
@@ -148,10 +175,13 @@ def _params(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
     for name, value in given.items():
         if name not in params:
             raise InputError(f"the scenario has no parameter '{name}'", nearest(name, params))
-        node = yaml_file.compose(str(value))
-        node.start_mark = params[
-            name
-        ].start_mark  # a mistake in it is reported where the parameter is declared
+        try:
+            node = yaml_file.compose(str(value))
+        except InputError as error:
+            error.place = f"the value given for '{name}'"
+            raise
+        # A mistake in its meaning is reported where the parameter is declared.
+        node.start_mark = params[name].start_mark
         params[name] = node
     return params
 

@@ -11,6 +11,7 @@ from headtail.actors.host import Action, Host
 from headtail.actors.links import DTYPE_BYTES
 from headtail.events.errors import InputError, nearest
 from headtail.events.values import GroupId, Label, SpanKind, Work, WorkKind
+from headtail.replay.readers.calls import call_in, dtype_of
 from headtail.replay.yaml_file import Parsed, parse_number
 from headtail.scenarios.fields import Count, Rate, Size, Time
 from headtail.scenarios.layout import WORLD
@@ -23,19 +24,13 @@ if TYPE_CHECKING:
 
 _LAUNCH = Label("launch", SpanKind.OPERATOR)
 _NEIGHBOURS = {"next": 1, "previous": -1}
-_DTYPE_ALIASES = {
-    "fp64": "float64",
-    "fp32": "float32",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "fp8": "float8",
-}
+_MAX_BYTES = 10**17
 
 
 def _parse_dtype(text: str) -> str:
-    dtype = _DTYPE_ALIASES.get(text.lower(), text.lower())
+    dtype = dtype_of(text.removeprefix("torch."))
     if dtype not in DTYPE_BYTES:
-        raise InputError(f"unknown type '{text}'", nearest(text, [*DTYPE_BYTES, *_DTYPE_ALIASES]))
+        raise InputError(f"unknown type '{text}'", nearest(text, DTYPE_BYTES))
     return dtype
 
 
@@ -93,6 +88,8 @@ class SizedStep(DeviceStep):
             raise InputError("'size' and 'count' say the same", "Keep one")
         if self.time is None and self.size_bytes is None:
             raise InputError("'time' is missing", "Add `time: …`, or a `size` such as 25MiB")
+        if max(self.size_bytes or 0, self.out_count or 0) > _MAX_BYTES:
+            raise InputError("the count is too large", "Give the number of elements")
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -143,17 +140,12 @@ class Collective(GroupStep):
     op: str | None = None  # what the members must agree on, where the name is only a label
 
     def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
-        group, call, time_ns = (
-            scenario.layout.group(self.group, host.rank),
-            self.op or self.collective,
-            self.time,
-        )
-        if group is None:
+        if (group := scenario.layout.group(self.group, host.rank)) is None:
             return []
+        call, time_ns = self.op or self.collective, self.time
         if time_ns is None:
-            time_ns = scenario.layout.link_of(self.group).collective_ns(
-                call, self.size_bytes or 0, len(group.members)
-            )
+            link = scenario.layout.link_of(self.group)
+            time_ns = link.collective_ns(call_in(call), self.size_bytes or 0, len(group.members))
         return self.launch(host, scenario, self.work(WorkKind.COMM, group, call), time_ns)
 
 

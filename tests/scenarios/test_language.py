@@ -48,6 +48,20 @@ def test_a_bundled_scenario_meets_its_expectations_and_replays(name, cli, tmp_pa
         (KERNEL + "groups:\n  world: [0]", 5, "has its members already"),
         (KERNEL + "expect:\n  verdikt: hang", 5, "Did you mean 'verdict'?"),
         (KERNEL + "expect:\n  verdict: hung", 5, "Did you mean 'hang'?"),
+        (KERNEL + "expect:\n  duration_ns: {}", 5, "nothing is expected"),
+        (KERNEL + "groups:\n  tp: 2", 5, "Write {size: 2} or [2]"),
+        (KERNEL + "link: {bandwidth: 25gb/s}", 4, "may be bytes or bits"),
+        (KERNEL + "  - {copy: x, count: [9999999999, 9999999999]}", 4, "too large"),
+        (
+            KERNEL + "  - {sync: $strem}\nparams: {stream: a}",
+            4,
+            "no parameter 'strem'. Did you mean 'stream'?",
+        ),
+        (KERNEL + "  - repeat: 2\n    steps:\n  - {sync: all}", 5, "takes a list, not nothing"),
+        (KERNEL + "fault:", 4, "Did you mean 'faults'?"),
+        (KERNEL + "launch:", 4, "has no value"),
+        ("ranks: 2\nprogram:", 2, "takes a list, not nothing"),
+        ("mesh: {world: 2}\nprogram: []", 1, "another name"),
         (KERNEL + "mesh: {a: 3}", 1, "the mesh has 3 ranks"),
         ("ranks: 99999999\nprogram: []", 1, "over the limit"),
         ("ranks: 9\nprogram: [{repeat: 999999999999, steps: [{sync: all}]}]", 2, "over the limit"),
@@ -75,6 +89,7 @@ def test_a_mistake_gets_its_line_and_its_cause(text, line, words):
         KERNEL.replace("\n", "\r\n").encode(),
         KERNEL.replace("2ms", "2000 µs").encode(),
         KERNEL.replace("2ms", "2MS").encode(),
+        (KERNEL + "faults:\n  # - {stall: gemm, rank: 1}\nexpect:\ngroups: null\nparams:\nlink:").encode(),
         b'{\n\t"ranks": 2,\n\t"program": [{"kernel": "gemm", "time": "2ms"}]\n}',
         b"ranks: 2\nprogram:\n  - {<<: {time: 2ms}, kernel: gemm}",
     ],
@@ -100,6 +115,27 @@ def test_an_event_that_is_never_recorded_earns_a_warning():
     assert "line 5" in warning and "Did you mean 'grads'?" in warning
 
 
+@pytest.mark.parametrize(
+    ("fault", "warning"),
+    [
+        ("rank: 1, occurrence: 3", ""),
+        ("chance: 1%", ""),
+        ("rank: 1, occurrence: 4", "run 'load' 3 times"),
+        ("rank: 0", "run 'load' 0 times"),
+    ],
+)
+def test_a_fault_that_cannot_strike_earns_a_warning(fault, warning):
+    loop = "  - {repeat: 3, ranks: [1], steps: [{host: load, time: 1ms}]}"
+    warnings = parse_scenario(f"{KERNEL}{loop}\nfaults: [{{stall: load, {fault}}}]").warnings
+    assert [warning in text and "line 5" in text for text in warnings] == [True] * bool(warning)
+
+
+def test_a_file_with_blank_sections_can_be_explored(cli, tmp_path):
+    blank = "\ngroups:\nparams:\nexpect: ~\nmesh:"
+    (path := tmp_path / "job.yaml").write_text(KERNEL + "faults: [{stall: gemm, rank: 1}]" + blank)
+    assert cli("explore", path, "--seeds", "1", "-o", tmp_path / "found", "--json").json["smallest"]
+
+
 def test_a_mesh_makes_a_group_of_each_axis():
     layout = Layout(None, mesh={"pp": 2, "dp": 3, "tp": 2})
     assert [layout.group(axis, 9).members for axis in ("pp", "dp", "tp")] == [(3, 9), (7, 9, 11), (8, 9)]
@@ -109,6 +145,7 @@ def test_parameters_are_set_from_outside(cli):
     summary = cli("run", "data_parallel", "--set", "ranks=2", "--set", "steps=3", "--json").json
     assert (len(summary["devices"]), summary["steps"]["count"]) == (2, 3)
     assert "Did you mean 'steps'?" in cli("run", "data_parallel", "--set", "step=3").err
+    assert "the value given for 'steps'" in cli("run", "data_parallel", "--set", "steps=[3").err
 
 
 def test_jitter_stays_within_its_share_and_follows_the_seed():
@@ -123,6 +160,8 @@ def test_jitter_stays_within_its_share_and_follows_the_seed():
     [
         ("collective: all_reduce, size: 4kB", 6 * (10 + 1000)),
         ("collective: all_gather, count: [10, 100], dtype: fp32", 3 * (10 + 1000)),
+        ("collective: AllReduce, count: 2000, dtype: torch.half", 6 * (10 + 1000)),
+        ("collective: grads_allreduce, size: 4kB", 6 * (10 + 1000)),
         ("collective: broadcast, size: 4kB", 3 * 10 + 4000),
         ("collective: grads, op: all_reduce, size: 4kB, time: 7ns", 7),
         ("copy: to_device, size: 4kB, bandwidth: 16Gb/s", 2000),
@@ -165,6 +204,8 @@ def test_a_slow_checkpoint_kills_the_job_only_if_it_outlasts_the_timeout():
         ("{duration_ns: 2ms, culprits: [], cause: null, complete: true}", []),
         ("{'kernels[gemm].count': {min: 2, max: 2}, 'devices[-1].rank': '> 0'}", []),
         ("{'devices[0].ops': {head: 1, tail: 1}, totals.busy_ns: 4000000}", []),
+        ("{duration_ns: 2_000_000, cause: ~}", []),
+        ("{culprits: [0-1]}", ["culprits is [], not [0-1]"]),
         ("{duration_ns: {max: 1ms}}", ["duration_ns is 2000000, not {max: 1ms}"]),
         ("{'kernels[conv].count': 1}", ["kernels[conv].count is absent, not 1"]),
         ("{verdict: hang, culprits: [1]}", ["verdict is healthy, not hang", "culprits is [], not [1]"]),
