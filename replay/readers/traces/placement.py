@@ -20,7 +20,7 @@ _RANK = re.compile(r"(?<![a-z])rank[-_]?([0-9]+)(?![a-z0-9])", re.IGNORECASE)
 
 
 def place(files: list[InputFile], options: ReadOptions) -> list[Part]:
-    sources = choose_sources(sorted(files, key=_natural_order))
+    sources = choose_sources(_without_packed_copies(sorted(files, key=_natural_order)))
     # A trace on its own meets no other, so the rank in it can wait until it is read.
     named = [(len(sources) > 1 and _ranks_inside(file)) or _ranks_by_path(file) for file, *_ in sources]
     taken = set(itertools.chain(*named))
@@ -35,6 +35,24 @@ def place(files: list[InputFile], options: ReadOptions) -> list[Part]:
         read = functools.partial(_read, source, options, ranks[0], earlier)
         placed.append((ranks[0], Part(read, sum(file.size_bytes for file in source))))
     return [part for _, part in sorted(placed, key=lambda entry: entry[0])]
+
+
+def _without_packed_copies(files: list[InputFile]) -> list[InputFile]:
+    """A trace that was unpacked beside its archive is still one trace."""
+    plain = {file.path: file for file in files if not file.packed}
+    twins = ((file, plain.get(file.path.with_name(file.name)) if file.packed else None) for file in files)
+    return [file for file, twin in twins if not (twin and _same_bytes(file, twin))]
+
+
+def _same_bytes(one: InputFile, other: InputFile) -> bool:
+    try:
+        with one.open() as first, other.open() as second:
+            while (block := first.read(1 << 20)) == second.read(1 << 20):
+                if not block:
+                    return True
+    except InputError:
+        pass  # reading reports it
+    return False
 
 
 def _read(files: list[InputFile], options: ReadOptions, rank: int, earlier: int) -> Iterator[list[Message]]:

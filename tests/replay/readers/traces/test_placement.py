@@ -1,3 +1,4 @@
+import gzip
 import json
 
 from trace_reading import event, kernel, of_kind, read, remarks, write
@@ -27,6 +28,14 @@ def test_two_files_of_one_rank_are_different_devices(tmp_path):
     messages = read(tmp_path)
     assert places(messages) == {"a": (3, 0), "b": (3, 1000)}
     assert "several traces" in remarks(messages)
+
+
+def test_a_trace_unpacked_beside_its_archive_counts_once(tmp_path):
+    content = write(tmp_path / "t.json", [kernel("same", 1, 1)]).read_bytes()
+    (tmp_path / "t.json.gz").write_bytes(gzip.compress(content))
+    assert len(of_kind(read(tmp_path), OpHead)) == 1
+    write(tmp_path / "t.json", [kernel("other", 1, 1)])
+    assert places(read(tmp_path)) == {"other": (0, 0), "same": (1, 0)}
 
 
 def test_host_threads_belong_to_the_lowest_device_and_have_distinct_names(tmp_path):
