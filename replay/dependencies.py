@@ -1,7 +1,8 @@
 """What waited for what: ops for their peers, ops for other streams, and hosts for ops.
 
 A simulated log states every wait. Most traces do not, so theirs are inferred (`replay/waits/`). Either way no
-edge contradicts the recorded times: an op had finished before whatever waited for it went on.
+edge contradicts the recorded times: an op had finished before whatever waited for it went on. Only a host may seem
+to go on a few µs too soon, since the device's clock drifts against its own.
 """
 
 from collections import defaultdict
@@ -11,8 +12,10 @@ import attrs
 from headtail.replay.timeline import TimedOp, TimedSync, Timeline
 from headtail.replay.waits.calls import programs_of
 from headtail.replay.waits.hosts import infer_syncs
+from headtail.replay.waits.joins import Joins
 from headtail.replay.waits.meetings import Meeting, match_meetings
-from headtail.replay.waits.streams import infer_stream_waits
+from headtail.replay.waits.stalls import infer_stalls
+from headtail.replay.waits.streams import add_edge, infer_stream_waits
 
 __all__ = ["Dependencies", "Meeting", "find_dependencies"]
 
@@ -41,7 +44,12 @@ def find_dependencies(timeline: Timeline) -> Dependencies:
     for program in programs_of(timeline):
         of_rank = syncs[program.rank]
         of_rank += infer_syncs(program, known={sync.call for sync in of_rank})
-        infer_stream_waits(program, of_rank, after, stated=program.rank in stated)
+        stalls = infer_stalls(program, known={sync.call for sync in of_rank})
+        infer_stream_waits(program, of_rank + stalls, after, stated=program.rank in stated)
+        joins = Joins(program)
+        for op, end in joins.after_graphs():
+            add_edge(after, op, end)
+        of_rank += joins.implied_by(of_rank) + stalls
     return Dependencies(
         meetings,
         {op: meeting for meeting in meetings for op in meeting.ops},

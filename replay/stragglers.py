@@ -8,13 +8,15 @@ Every figure here is a length of time on one rank, so clock skew between hosts d
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import attrs
 
 from headtail.actors.runtime import Runtime
 from headtail.actors.tally import Tally
+from headtail.events.messages import Source
 from headtail.events.values import Clock, GroupId, SpanKind, Work, WorkKind
+from headtail.replay.noise import Pieces, Spread, own_noise_ns
 
 _TRANSFERS = ("send", "recv", "send_recv")
 _SAMPLE = 9  # ranks from which the noise is judged
@@ -37,7 +39,8 @@ class _Rank:
     late_ns: int = 0  # how much less it waited than the most patient member, summed over its groups
     meetings: int = 0
     transfers: Counter[str] = attrs.Factory(Counter)  # they tell the stages of a pipeline apart
-    work: list[tuple[str, Tally]] = attrs.Factory(list)  # its kernels, copies and named host spans
+    work: Pieces = attrs.Factory(list)  # its kernels, copies and named host spans
+    drawn: Pieces = attrs.Factory(list)  # simulated communication, in which each member draws its own time
 
 
 def find_stragglers(runtime: Runtime, duration_ns: int) -> list[int]:
@@ -74,7 +77,10 @@ def _read_ranks(
 ) -> tuple[dict[int, _Rank], dict[GroupId, dict[int, Tally]]]:
     ranks = {number: _Rank(number) for number, _ in runtime.devices}
     collectives: dict[GroupId, dict[int, Tally]] = defaultdict(lambda: defaultdict(Tally))
+    simulated = set()
     for (number, _), device in runtime.devices.items():
+        if any(start.source is Source.SIMULATION for start in device.record.starts):
+            simulated.add(number)
         rank, totals = ranks[number], device.occupancy.totals(0)
         rank.span_ns = max(rank.span_ns, totals.span_ns)
         rank.blocked_ns = max(rank.blocked_ns, totals.comm_ns - totals.comm_overlapped_ns)
@@ -90,6 +96,8 @@ def _read_ranks(
                 rank.work.append((work.name, tally))
                 continue
             rank.meetings += tally.count
+            if lane.rank in simulated:
+                rank.drawn.append((work.name, tally))
             if lane.clock is Clock.HOST:
                 rank.blocked_ns += tally.total_ns
                 rank.span_ns = rank.span_ns or duration_ns
@@ -166,15 +174,22 @@ def _beyond_noise(delays_ns: dict[_Rank, int], peers: list[_Rank]) -> dict[int, 
     if max(delays_ns.values()) <= least_ns:
         return {}
     calm = sorted(peers, key=lambda peer: delays_ns.get(peer, 0))[: len(peers) // 2 + 1]
-    noise_ns = statistics.median(map(_noise_ns, calm[:: len(calm) // _SAMPLE + 1]))
+    noise_ns = statistics.median(own_noise_ns(rank.work) for rank in calm[:: len(calm) // _SAMPLE + 1])
     least_ns = max(least_ns, min(_TIMES_NOISE * noise_ns, _SURE_SHARE * span_ns))
+    suspects = {rank: ns for rank, ns in delays_ns.items() if ns > least_ns}
     numbers = [peer.number for peer in peers]
-    return {rank.number: Delay(ns, numbers) for rank, ns in delays_ns.items() if ns > least_ns}
+    named = _beyond_chance(suspects, peers, _LEAST_SHARE * span_ns) if suspects else ()
+    return {rank.number: Delay(suspects[rank], numbers) for rank in named}
 
 
-def _noise_ns(rank: _Rank) -> float:
-    """How far the total of its work varies by chance, if each piece is spread evenly over the range seen."""
-    spreads = (
-        (t.count, (t.max_ns - t.min_ns) * (t.count + 1) / (t.count - 1)) for _, t in rank.work if t.count > 1
-    )
-    return math.sqrt(sum(count * width_ns**2 / 12 for count, width_ns in spreads))
+def _beyond_chance(suspects: dict[_Rank, int], peers: list[_Rank], least_ns: float) -> Iterator[_Rank]:
+    """The mildest first, since each that is cleared shows how far healthy ranks vary."""
+    healthy = Spread()
+    for peer in peers:
+        if peer not in suspects:
+            healthy.add(peer.work + peer.drawn)
+    for rank in sorted(suspects, key=suspects.__getitem__):
+        if suspects[rank] - healthy.bad_luck_ns(suspects[rank], rank.work, rank.drawn) > least_ns:
+            yield rank
+        else:
+            healthy.add(rank.work + rank.drawn)

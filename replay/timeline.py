@@ -1,5 +1,6 @@
 """The second pass: every op and span of a run with its times, for what needs the whole of it."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -89,11 +90,12 @@ class _Builder:
         self._ops = LazyTable[Lane, dict[int, TimedOp]](lambda _: {})
         self._threads = LazyTable[Lane, list[TimedSpan]](lambda _: [])
         self._open = LazyTable[Lane, list[TimedSpan]](lambda _: [])
-        by_device = LazyTable[tuple[int, int], dict[int | None, TimedSpan]](lambda _: {})
+        self._by_device = by_device = LazyTable[tuple[int, int], dict[int | None, TimedSpan]](lambda _: {})
         self._spans = LazyTable[Lane, dict[int | None, TimedSpan]](
             lambda lane: by_device[lane.rank, lane.device]
         )
         self._waits: list[tuple[OpWaits | HostWaits, int]] = []
+        self._strays: list[tuple[TimedOp, int]] = []  # with the number of a call that was not found at once
         self._traced: set[int] = set()
 
     def handlers(self) -> dict[type, Callable[[Any, int], None]]:
@@ -121,6 +123,8 @@ class _Builder:
         op.launched_ns, op.seq = launch.at_ns, launch.seq
         if launch.call is not None:
             op.call = self._spans[launch.lane].get(launch.call)
+            if op.call is None and launch.lane.rank in self._traced:
+                self._strays.append((op, launch.call))
 
     def _on_head(self, head: OpHead, order: int) -> None:
         self._op(head, order).head_ns = head.at_ns
@@ -155,7 +159,16 @@ class _Builder:
         if record.source is Source.TRACE:
             self._traced.add(record.lane.rank)
 
+    def _find_stray_calls(self) -> None:
+        """A trace's clocks may put a call after its op, and its threads are booked to the lowest of its devices."""
+        hosts = sorted(place for place, spans in self._by_device.items() if spans)
+        for op, call in self._strays:
+            below = bisect_right(hosts, (op.lane.rank, op.lane.device)) - 1
+            if below >= 0 and hosts[below][0] == op.lane.rank:
+                op.call = self._by_device[hosts[below]].get(call)
+
     def finish(self, start_ns: int, end_ns: int) -> Timeline:
+        self._find_stray_calls()
         syncs = []
         for wait, order in self._waits:
             on = self._ops[wait.on].get(wait.on_op)

@@ -181,4 +181,6 @@ def _windows(view: RunView) -> dict[int, tuple[int, int]]:
 
 
 def _released_ns(sync: TimedSync) -> int:
-    return sync.on.tail_ns or 0
+    """Clocks drift, so the call may seem to end before the op."""
+    tail_ns = sync.on.tail_ns or 0
+    return min(tail_ns, sync.call.ended_ns or tail_ns) if sync.call else tail_ns

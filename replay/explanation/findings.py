@@ -74,8 +74,13 @@ class _Writer:
     def _time(self, ns: float) -> str:
         return format_time(ns / self._steps)
 
-    def _part(self, ns: float) -> str:
-        return f"{format_share(min(ns, self.whole_ns), self.whole_ns)} of {self._unit} ({self._time(ns)})"
+    def _part(self, ns: float, is_rare: bool = False) -> str:
+        share = format_share(min(ns, self.whole_ns), self.whole_ns)
+        return (
+            f"{share} of the run ({format_time(ns)})"
+            if is_rare
+            else f"{share} of {self._unit} ({self._time(ns)})"
+        )
 
     def _finding(
         self, kind: FindingKind, ns: int, text: str, advice: str = "", on_path_ns: int | None = None
@@ -141,10 +146,11 @@ class _Writer:
             "Make it faster, or overlap it with device work." if row.span else "Put spans around that code."
         )
         ns = row.total_ns // self._devices
-        text = f"{self._device} idle {self._part(ns)}, waiting for {what}."
+        is_rare = 2 * row.count < self._steps * len(row.ranks)  # such as a checkpoint
+        text = f"{self._device} idle {self._part(ns, is_rare)}, waiting for {what}."
         if len(row.ranks) < self._ranks:
             own_ns = ns * self._ranks // len(row.ranks)
-            text = f"On {name_ranks(row.ranks)} the device is idle {self._part(own_ns)}, waiting for {what}."
+            text = f"On {name_ranks(row.ranks)} the device is idle {self._part(own_ns, is_rare)}, waiting for {what}."
         return self._finding(FindingKind.IDLE, ns, text, advice)
 
     def communication(self) -> Iterator[Finding]:

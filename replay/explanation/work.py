@@ -10,13 +10,15 @@ from headtail.events.values import Label, SpanKind, Work, WorkKind
 from headtail.replay.explanation.result import Copies, Launches, OperatorTime
 from headtail.replay.timeline import TimedOp
 
+_BOOKKEEPING = "record_param_comms"  # the profiler's own operator, inside every collective
+
 Tallies = dict[tuple[Label | None, Work], Tally]  # by the launching operator, and the work
 
 
 def operator_of(op: TimedOp) -> Label | None:
     """The innermost operator around its launch."""
     span = op.call
-    while span and span.label.kind is not SpanKind.OPERATOR:
+    while span and (span.label.kind is not SpanKind.OPERATOR or span.label.name == _BOOKKEEPING):
         span = span.parent
     return span.label if span else None
 

@@ -49,7 +49,7 @@ class _Walk:
         if from_tail:
             self._back_to(op.tail_ns, _GAPS)
             self._back_to(op.run_ns, (Part(op.work.kind), op.work.name))
-            op = op.last
+            op = op.last or op
         self._back_to(op.head_ns, _GAPS)
         return op.cause
 

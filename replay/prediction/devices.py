@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from statistics import median_low
 
@@ -33,13 +33,13 @@ def link_streams(
             device.measure_lags()
         for tasks in of_device:
             ahead = longest = None
-            for task in tasks:
+            for task, queued_ns in zip(tasks, _queued_by_ns(tasks), strict=True):
                 earlier = [ahead] if ahead else []
                 if longest and longest is not ahead and longest.tail_ns <= task.head_ns:
                     earlier.append(longest)  # the op ahead ran inside this one
                 if task.op in after:
                     earlier += [plan.tasks[op] for op in after[task.op] if op in plan.tasks]
-                device.link(task, earlier)
+                device.link(task, earlier, queued_ns)
                 ahead = task
                 if longest is None or task.tail_ns >= longest.tail_ns:
                     longest = task
@@ -62,11 +62,11 @@ class _Device:
                     delays_ns.append(task.head_ns - queued_ns)
         self._gap_ns, self._delay_ns = _typical(gaps_ns, _MOST_GAP_NS), _typical(delays_ns, _MOST_DELAY_NS)
 
-    def link(self, task: Task, earlier: list[Task]) -> None:
+    def link(self, task: Task, earlier: list[Task], queued_ns: int) -> None:
         """`cause` is the op that decided when this one started, unless the host did."""
         cause = earlier[0] if len(earlier) == 1 else max(earlier, key=_tail_ns, default=None)
         if task.launch is None:
-            cause = self._link_unlaunched(task, earlier, cause)
+            cause = self._link_unlaunched(task, earlier, cause, queued_ns)
         elif not (cause and _launched_together(cause, task)):
             cause = self._link_launch(task, *task.launch, cause)
         for other in earlier:
@@ -93,7 +93,9 @@ class _Device:
         program.stops[moment].links.append(link_to(task, ready_ns - program.time_ns(moment), inside_call))
         return cause
 
-    def _link_unlaunched(self, task: Task, earlier: list[Task], cause: Task | None) -> Task | None:
+    def _link_unlaunched(
+        self, task: Task, earlier: list[Task], cause: Task | None, queued_ns: int
+    ) -> Task | None:
         """If its stream was idle, its likeliest cause is the last thing that happened before it."""
         if cause and task.head_ns - cause.tail_ns <= _MOST_DELAY_NS:
             return cause
@@ -105,7 +107,7 @@ class _Device:
         moments = [
             (program, moment)
             for program in self._hosts
-            if (moment := bisect_right(program.thread.times_ns, task.head_ns + program.skew_ns - 1) - 1) >= 0
+            if (moment := bisect_right(program.thread.times_ns, queued_ns + program.skew_ns - 1) - 1) >= 0
         ]
         if moments:
             program, moment = max(moments, key=lambda found: found[0].time_ns(found[1]))
@@ -113,6 +115,14 @@ class _Device:
                 program.stops[moment].links.append(link_to(task, task.head_ns - program.time_ns(moment)))
                 return None
         return cause
+
+
+def _queued_by_ns(tasks: list[Task]) -> list[int]:
+    """An op whose launch was not recorded was queued by its head, and before those behind it."""
+    known_ns = (
+        task.launch[0].time_ns(task.launch[1]) if task.launch else task.head_ns for task in tasks[::-1]
+    )
+    return list(accumulate(known_ns, min))[::-1]
 
 
 def _launched_together(ahead: Task, task: Task) -> bool:

@@ -2,28 +2,25 @@
 
 import itertools
 import operator
-from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from headtail.events.messages import RecordEnded
-from headtail.events.values import Lane, SpanKind
+from headtail.events.values import Lane
 from headtail.replay.dependencies import find_dependencies
-from headtail.replay.prediction import blocking
+from headtail.replay.prediction.blocking import add_waits
 from headtail.replay.prediction.collectives import add_meetings, find_skews
 from headtail.replay.prediction.devices import Place, link_streams
 from headtail.replay.prediction.handoffs import link_threads
-from headtail.replay.prediction.joins import Joins
-from headtail.replay.prediction.plan import Plan, Program, Task
+from headtail.replay.prediction.plan import Plan, Program
 from headtail.replay.prediction.threads import Thread, ThreadReader
 from headtail.replay.run import Run
-from headtail.replay.timeline import Timeline, build_timeline
+from headtail.replay.timeline import build_timeline
 
 
 def plan_of(run: Run) -> Plan:
     reader = ThreadReader(run.runtime.step_rule)
     timeline = build_timeline(reader.passing(run.messages()), run.start_ns, run.end_ns)
-    _join_stray_calls(timeline, reader.stray_calls)
     dependencies = find_dependencies(timeline)
     plan = Plan(run.start_ns, timeline.traced, find_skews(dependencies.meetings, timeline.traced))
     programs = {lane: _add_program(plan, thread, run) for lane, thread in reader.threads.items()}
@@ -34,29 +31,12 @@ def plan_of(run: Run) -> Plan:
     ]
     add_meetings(plan, dependencies.meetings)
     _find_launches(plan, programs, reader.launchers)
-
-    blocked = list(blocking.in_syncs(plan, dependencies.syncs, programs))
-    after, joins = dict(dependencies.after), {}
-    for rank, of_rank, hosts in _traced_ranks(plan, streams):
-        joins[rank] = Joins(of_rank, hosts)
-        for op, earlier in joins[rank].after_graphs():
-            after[op] = (*after.get(op, ()), earlier)
-    blocked = [joins[rank].widen(sync) if (rank := sync[0].rank) in joins else sync for sync in blocked]
-    blocking.add_waits(plan, [*blocked, *_blocked_unseen(plan, streams)])
-
-    link_streams(plan, streams, after, _link_hosts(plan))
+    add_waits(plan, dependencies.syncs, programs)
+    link_streams(plan, streams, dependencies.after, _link_hosts(plan))
     for program in plan.programs:
         program.stops = dict(sorted(program.stops.items()))
     _find_ends(plan, reader.ends, run.end_ns)
     return plan
-
-
-def _join_stray_calls(timeline: Timeline, calls: Mapping[int, tuple[Lane, int]]) -> None:
-    for op in itertools.chain.from_iterable(timeline.streams.values()) if calls else ():
-        if op.call is None and op.order in calls:
-            lane, order = calls[op.order]
-            spans = timeline.threads[lane]
-            op.call = spans[bisect_left(spans, order, key=operator.attrgetter("order"))]
 
 
 def _add_program(plan: Plan, thread: Thread, run: Run) -> Program:
@@ -80,31 +60,6 @@ def _find_launches(plan: Plan, programs: Mapping[Lane, Program], launchers: Mapp
                 task.returned = call.ended
         elif thread := launchers.get(op.order):
             task.launch = programs[thread.lane], thread.moment_of(op.order)
-
-
-def _traced_ranks(
-    plan: Plan, streams: list[list[Task]]
-) -> Iterator[tuple[int, list[list[Task]], list[Program]]]:
-    by_rank = defaultdict[int, tuple[list[list[Task]], list[Program]]](lambda: ([], []))
-    for tasks in streams:
-        by_rank[tasks[0].op.lane.rank][0].append(tasks)
-    for program in plan.programs:
-        by_rank[program.rank][1].append(program)
-    return ((rank, *of_rank) for rank, of_rank in by_rank.items() if rank in plan.traced)
-
-
-def _blocked_unseen(plan: Plan, streams: list[list[Task]]) -> Iterator[blocking.Blocked]:
-    """Waits that the dependencies do not hold."""
-    for _, of_rank, programs in _traced_ranks(plan, streams):
-        for tasks in of_rank:
-            yield from blocking.in_full_queue(tasks)
-        # Some profiler levels leave out the runtime's calls, and then an operator seems to wait.
-        has_calls = any(label.kind is SpanKind.API for program in programs for label in program.thread.frames)
-        for program in programs:
-            yield from blocking.past_their_end(program, of_rank)
-            yield from blocking.in_silences(
-                program, of_rank, SpanKind.API if has_calls else SpanKind.OPERATOR
-            )
 
 
 def _link_hosts(plan: Plan) -> dict[Place, list[Program]]:

@@ -9,7 +9,6 @@ from operator import attrgetter
 from headtail.actors.ops import Op
 from headtail.actors.runtime import Runtime
 from headtail.actors.simulator import Simulator
-from headtail.events.messages import Message
 from headtail.replay.prediction.plan import Link, Plan, Program, Stop, Task, Wait
 from headtail.replay.prediction.result import Times
 from headtail.replay.prediction.scales import Factors
@@ -24,7 +23,7 @@ class Playback:
 
     def __init__(self, plan: Plan, factors: Factors) -> None:
         self.plan = plan
-        self.simulator = Simulator(_Unheard(), ranks=0)
+        self.simulator = Simulator(Runtime(), ranks=0)
         self.threads = {
             p: PlayedThread(self, p, factors.of_stretches.get(p)) for p in plan.programs if not p.follows
         }
@@ -56,6 +55,12 @@ class Playback:
                 self.forced += 1
                 op.force(late_ns)
                 self.simulator.advance()
+
+    def discard(self) -> None:
+        """Breaks its cycles, so that it is freed at once. The collector would go through the whole run for them."""
+        for thread in self.threads.values():
+            thread.holders.clear()
+        self.threads, self.nodes, self.ops = {}, [], []
 
     def tell(self, links: Iterable[Link], at_ns: int, factor: float, cause: Cause) -> None:
         nodes = self.nodes
@@ -103,22 +108,26 @@ class PlayedOp(Op):
         self.unheard = task.blockers or 1
         self.head_ns = self.run_ns = self.tail_ns = _LONG_AGO
         self.cause: Cause = None
-        self.last = self  # the member of its collective that it waited for
+        self.last: PlayedOp | None = None  # the other member of its collective that it waited for
 
     def allow(self, at_ns: int, cause: Cause) -> None:
         self.unheard -= 1
         if at_ns > self.head_ns and self.unheard >= 0:
             self.head_ns, self.cause = at_ns, cause
         if not self.unheard:
-            self.simulator.call_at(self.head_ns, self.release)
+            self.simulator.call_at(self.head_ns, self.release if self.gate else self.run)
             if self.task.from_head:
                 self.playback.tell(self.task.from_head, self.head_ns, 1, (self, False))
 
+    def release(self) -> None:
+        """Unlike a scenario's op it sends no messages: a log, if there is to be one, is written from the times."""
+        assert self.gate
+        self.gate.arrive(self)
+
     def run(self) -> None:
-        if self.run_ns == _LONG_AGO:
-            self.run_ns = self.last.head_ns
+        if not self.done:
+            self.done, self.run_ns = True, (self.last or self).head_ns
             self.tail_ns = max(self.head_ns, self.run_ns + self.time_ns)
-            self.simulator.call_at(self.tail_ns, self.finish)
             self.playback.tell(self.task.from_tail, self.tail_ns, self.factor, (self, True))
 
     def force(self, late_ns: int) -> None:
@@ -148,9 +157,10 @@ class _Gathering:
         if len(self._arrived) == self._size:
             last = max(self._arrived, key=attrgetter("head_ns"))
             for member in self._arrived:
-                if member.run_ns == _LONG_AGO:
-                    member.last = last
+                if not member.done:
+                    member.last = None if member is last else last
                     member.run()
+            self._arrived.clear()
 
 
 class PlayedWait:
@@ -217,10 +227,3 @@ class PlayedThread:
             self.holders.append(played)
             self._shifts_ns.append(shift_ns)
         return True
-
-
-class _Unheard(Runtime):
-    """Most plays are wanted for a few times only. A log, if there is to be one, is written from those."""
-
-    def post(self, messages: Sequence[Message]) -> None:
-        pass

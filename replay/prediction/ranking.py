@@ -1,6 +1,5 @@
 """What is worth making faster: the largest items, by what halving each would gain."""
 
-import gc
 from collections import Counter
 
 from headtail.events.values import WorkKind
@@ -18,9 +17,9 @@ def rank_items(plan: Plan, path: Counter[Item], most: int) -> list[Trial]:
     trials = []
     for part, name in list(dict.fromkeys([*critical, *(item for item, _ in totals_ns.most_common())]))[:most]:
         selection = select(plan, [name])
-        halved = Playback(plan, Factors().apply(selection, 0.5)).times()
-        gc.collect(0)  # a playback is full of cycles, and the collector is paused
-        trials.append(Trial(part, name, selection.ops_ns + selection.spans_ns, halved))
+        halved = Playback(plan, Factors().apply(selection, 0.5))
+        trials.append(Trial(part, name, selection.ops_ns + selection.spans_ns, halved.times()))
+        halved.discard()
     return sorted(trials, key=lambda trial: (trial.halved.duration_ns, trial.halved.step_ns, -trial.total_ns))
 
 

@@ -4,7 +4,7 @@ import difflib
 import fnmatch
 import math
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -72,6 +72,11 @@ class Selection:
     def spans_ns(self) -> int:
         return sum(sum(p.own_ns[r.start : r.stop]) for p, ranges in self.stretches.items() for r in ranges)
 
+    def holds(self, program: Program, stretch: int) -> bool:
+        ranges = self.stretches.get(program, [])
+        place = bisect_right(ranges, stretch, key=attrgetter("start"))
+        return place > 0 and stretch in ranges[place - 1]
+
     def change(self, scale: Scale) -> Change:
         ranks = None if scale.ranks is None else sorted(scale.ranks)
         return Change(
@@ -119,6 +124,7 @@ def select_matching(plan: Plan, scale: Scale) -> Selection:
     matches = re.compile(fnmatch.translate(scale.pattern)).match
     known = dict.fromkeys([*plan.named_tasks, *plan.named_spans])
     names = [name for name in known if name == scale.pattern or matches(name)]
+    names = names or [name for name in known if _is_shown_as(name, scale.pattern)]
     if not names:
         cause = f"no op or host span matches '{shorten(scale.pattern, 60)}'"
         raise InputError(cause, _near_names(scale.pattern, plan))
@@ -132,6 +138,13 @@ def select_matching(plan: Plan, scale: Scale) -> Selection:
         cause = f"nothing on {name_ranks(scale.ranks)} matches '{shorten(scale.pattern, 60)}'"
         raise InputError(cause, f"It matches on {name_ranks(found)}")
     return selection
+
+
+def _is_shown_as(name: str, pasted: str) -> bool:
+    """Tables shorten a kernel's name, and a user will copy it from there."""
+    start, cut, end = pasted.partition("…")
+    whole = short_name(name, len(name) - 1)  # one short, so that it drops the C++ namespaces
+    return whole.startswith(start) and whole.endswith(end) if cut and start else whole == pasted
 
 
 def _errands_in(program: Program, ranges: list[range]) -> Iterator[tuple[Program, range]]:

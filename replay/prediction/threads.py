@@ -2,12 +2,23 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import attrs
 
 from headtail.actors.spans import StepRule
-from headtail.events.messages import HostWaits, Message, OpLaunched, RecordEnded, SpanBegan, SpanEnded
+from headtail.events.messages import (
+    HostWaits,
+    Message,
+    OpHead,
+    OpLaunched,
+    OpTail,
+    OpWaits,
+    RecordEnded,
+    SpanBegan,
+    SpanEnded,
+)
 from headtail.events.tables import LazyTable
 from headtail.events.values import Clock, Label, Lane, SpanKind
 
@@ -57,33 +68,34 @@ class ThreadReader:
     def __init__(self, step_rule: StepRule) -> None:
         self.threads = LazyTable[Lane, Thread](Thread)
         self.launchers: dict[int, Thread] = {}  # by the order of each launch that names no call
-        self.stray_calls: dict[int, tuple[Lane, int]] = {}  # likewise, the lane and order of some calls
         self.ends: list[RecordEnded] = []
         self._is_step = LazyTable[Label, bool](lambda label: step_rule.pattern_of(label) is not None)
         self._latest: dict[int, Thread] = {}  # by rank
         self._spans: dict[tuple[int, int, int], tuple[Thread, Frame]] = {}
-        self._early: dict[tuple[int, int], list[int]] = {}  # launches, by the rank and span of their call
         self._waiting: dict[Lane, int] = {}  # the moment at which each thread last began to wait
 
     def passing(self, messages: Iterable[Message]) -> Iterator[Message]:
         """Reads the messages on their way to another reader."""
+        handlers: dict[type, Callable[[Any, int, int], None] | None] = {
+            SpanBegan: self._begin,
+            SpanEnded: self._end,
+            OpLaunched: self._launch,
+            HostWaits: self._wait,
+            RecordEnded: self._end_record,
+            **dict.fromkeys((OpHead, OpTail, OpWaits)),
+        }
+        note = self._note
         for order, message in enumerate(messages):
             yield message
-            at_ns = message.at_ns
-            if at_ns is None:
-                continue
-            if type(message) is SpanBegan:
-                self._begin(message, order, at_ns)
-            elif type(message) is SpanEnded:
-                self._end(message, order, at_ns)
-            elif type(message) is OpLaunched:
-                self._launch(message, order, at_ns)
-            elif type(message) is HostWaits:
-                self._wait(message, order, at_ns)
-            elif type(message) is RecordEnded:
-                self.ends.append(message)
-            elif message.lane.clock is Clock.HOST and not hasattr(message, "op"):
-                self._add(self.threads[message.lane], order, at_ns)
+            if (handle := handlers.get(type(message), note)) and (at_ns := message.at_ns) is not None:
+                handle(message, order, at_ns)
+
+    def _note(self, message: Message, order: int, at_ns: int) -> None:
+        if message.lane.clock is Clock.HOST and not hasattr(message, "op"):
+            self._add(self.threads[message.lane], order, at_ns)
+
+    def _end_record(self, ended: RecordEnded, order: int, at_ns: int) -> None:
+        self.ends.append(ended)
 
     def _add(self, thread: Thread, order: int, at_ns: int) -> Thread:
         thread.orders.append(order)
@@ -104,8 +116,6 @@ class ThreadReader:
         thread.open.append(frame)
         thread.frames[label].append(frame)
         self._spans[lane.rank, lane.device, began.span] = thread, frame
-        if self._early:
-            self.stray_calls |= dict.fromkeys(self._early.pop((lane.rank, began.span), ()), (lane, order))
 
     def _end(self, ended: SpanEnded, order: int, at_ns: int) -> None:
         if found := self._spans.pop((ended.lane.rank, ended.lane.device, ended.span), None):
@@ -116,17 +126,8 @@ class ThreadReader:
                 thread.open.pop()
 
     def _launch(self, launch: OpLaunched, order: int, at_ns: int) -> None:
-        """A call is stray if its thread is booked to another device, or if the clocks put it after its op."""
-        rank, thread = launch.lane.rank, self._latest.get(launch.lane.rank)
-        if thread is None:
-            return
-        if launch.call is None:
+        if launch.call is None and (thread := self._latest.get(launch.lane.rank)):
             self.launchers[order] = self._add(thread, order, at_ns)
-        elif (rank, launch.lane.device, launch.call) not in self._spans:
-            if found := self._spans.get((rank, thread.lane.device, launch.call)):
-                self.stray_calls[order] = found[0].lane, found[0].orders[found[1].began]
-            else:
-                self._early.setdefault((rank, launch.call), []).append(order)
 
     def _wait(self, wait: HostWaits, order: int, at_ns: int) -> None:
         """One sync tells of several ops, and only then blocks: that is one moment."""

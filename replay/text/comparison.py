@@ -17,6 +17,14 @@ def comparison_lines(comparison: Comparison, most: int) -> list[str]:
     unit = "one step" if comparison.per_step else "the whole run"
     average = ", on the average rank" if max(before.ranks, after.ranks) > 1 else ""
     sizes = f"{_size(before, comparison)} → {_size(after, comparison)}"
+    if before.step_ns is None or after.step_ns is None:
+        rows = ((c.name, _counts(c)) for c in comparison.kernels if c.before_count != c.after_count)
+        return [
+            *lines,
+            "",
+            f"{sizes} · counts are of {unit}{average}",
+            *table(("Ops", "count"), rows, most=most),
+        ]
     return [
         *lines,
         "",

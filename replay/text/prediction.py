@@ -43,11 +43,18 @@ def _headline(prediction: Prediction) -> list[str]:
     if not prediction.step_span:
         return [run]
     step = _outcome("A step", before.step_ns, after.step_ns)
-    # A step is a host span, so it says little of a host that runs ahead of its device.
-    disagree = _is_noticeable(before.step_ns, after.step_ns) != _is_noticeable(
-        before.duration_ns, after.duration_ns
-    )
-    return [step, run] if disagree else [step]
+    of_step, of_run = _growth(before.step_ns, after.step_ns), _growth(before.duration_ns, after.duration_ns)
+    if abs(of_step - of_run) <= max(_NOTICEABLE, abs(of_step) / 2, abs(of_run) / 2):
+        return [step]
+    return [
+        run,
+        step,
+        dim("These differ where the host runs ahead of its device, or time goes outside the steps."),
+    ]
+
+
+def _growth(before_ns: int, after_ns: int) -> float:
+    return (after_ns - before_ns) / (before_ns or 1)
 
 
 def _outcome(subject: str, before_ns: int, after_ns: int) -> str:

@@ -51,6 +51,10 @@ class Queue:
         """The place of the last op that was queued by then; -1 if there is none."""
         return bisect_right(self.queued_ns, at_ns) - 1
 
+    def started(self, by_ns: int) -> int:
+        """The place of the last op that had its head by then; -1 if there is none."""
+        return bisect_right(self.heads_ns, by_ns) - 1
+
     def done(self, tip: int, by_ns: int) -> int:
         """The last place up to `tip` whose op had finished by then; -1 if there is none."""
         place = bisect_right(self.heads_ns, by_ns, 0, tip + 1) - 1
@@ -64,9 +68,7 @@ class Program:
     rank: int
     queues: dict[Lane, Queue] = attrs.Factory(dict)
     calls: list[tuple[TimedSpan, Role]] = attrs.Factory(list)  # by their start
-    suspects: list[TimedSpan] = attrs.Factory(
-        list
-    )  # where no such calls were traced: spans that may hide one
+    threads: list[list[TimedSpan]] = attrs.Factory(list)
     launches: list[TimedOp] = attrs.Factory(list)  # the ops whose call is known, by its start
     records_ns: list[int] = attrs.Factory(list)
 
@@ -94,14 +96,12 @@ def programs_of(timeline: Timeline) -> Iterator[Program]:
     for rank, program in programs.items():
         calls = [(span, role) for spans in threads[rank] for span in spans if (role := roles[span.label])]
         program.calls = sorted(calls, key=lambda call: call[0].order)
-        if not calls:
-            program.suspects = [span for spans in threads[rank] for span in _long_leaves(spans)]
+        program.threads = threads[rank]
         program.records_ns = [span.began_ns for span, role in program.calls if role is Role.RECORD]
         program.launches.sort(key=attrgetter("launched_ns"))
         yield program
 
 
-def _long_leaves(spans: list[TimedSpan]) -> list[TimedSpan]:
-    long = [span for span in spans if span.ended_ns and span.ended_ns - span.began_ns > 5 * HANDOVER_NS]
-    parents = {span.parent for span in long}
-    return [span for span in long if span not in parents and span.label.kind is not SpanKind.USER]
+def tail_of(op: TimedOp) -> int:
+    """For the ops of a `Queue`, which all have one."""
+    return op.tail_ns or 0

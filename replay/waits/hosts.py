@@ -6,13 +6,14 @@ from operator import attrgetter
 
 from headtail.events.values import WorkKind
 from headtail.replay.timeline import TimedOp, TimedSpan, TimedSync
-from headtail.replay.waits.calls import HANDOVER_NS, Program, Queue, Role
+from headtail.replay.waits.calls import HANDOVER_NS, Program, Queue, Role, tail_of
 
+_SYNCS = (Role.DEVICE_SYNC, Role.STREAM_SYNC, Role.EVENT_SYNC)
 _LOOK_BACK = 64  # launches of other threads to pass over in search of a thread's own
 
 
 def infer_syncs(program: Program, known: Container[TimedSpan | None]) -> list[TimedSync]:
-    """For the calls that are not in `known`."""
+    """Of the calls in `known`, the trace has said what they waited for."""
     waits = [
         (call, op)
         for call, role in program.calls
@@ -20,8 +21,7 @@ def infer_syncs(program: Program, known: Container[TimedSpan | None]) -> list[Ti
         for op in _awaited(program, call, call.ended_ns, role)
     ]
     waits += [(call, op) for call, op in _blocking_copies(program) if call not in known]
-    taken = {call for call, _ in waits}
-    waits += [(span, op) for span, op in _hidden_syncs(program) if span not in known and span not in taken]
+    waits += _past_their_end(program)
     return [TimedSync(call.lane, call.began_ns, op, call, call.order) for call, op in waits]
 
 
@@ -37,7 +37,7 @@ def _awaited(program: Program, call: TimedSpan, ended_ns: int, role: Role) -> li
     if role is Role.DEVICE_SYNC or not done:
         return list(done.values())
 
-    last = max(done.values(), key=_tail_ns)
+    last = max(done.values(), key=tail_of)
     if role is Role.FREE:
         return list(done.values()) if _ends_with(last, began_ns, ended_ns) else []
     current = _current_queue(program, call)
@@ -48,13 +48,13 @@ def _awaited(program: Program, call: TimedSpan, ended_ns: int, role: Role) -> li
         return [own]
     if role is Role.STREAM_SYNC:
         drained = (op for queue, op in done.items() if _drained(queue, began_ns, ended_ns))
-        return [max(drained, key=_tail_ns, default=last)]
+        return [max(drained, key=tail_of, default=last)]
     return [last]
 
 
 def _ends_with(op: TimedOp, began_ns: int, ended_ns: int) -> bool:
     """Whether the call spent most of its time before the op's tail."""
-    return _tail_ns(op) - began_ns > max(ended_ns - _tail_ns(op), HANDOVER_NS // 10)
+    return tail_of(op) - began_ns > max(ended_ns - tail_of(op), HANDOVER_NS // 10)
 
 
 def _drained(queue: Queue, began_ns: int, ended_ns: int) -> bool:
@@ -91,15 +91,14 @@ def _blocking_copies(program: Program) -> Iterator[tuple[TimedSpan, TimedOp]]:
                 yield call, queue.ops[ahead]
 
 
-def _hidden_syncs(program: Program) -> Iterator[tuple[TimedSpan, TimedOp]]:
-    """A long operator that returns just as a stream runs dry, has waited for it."""
-    for span in program.suspects:
-        began_ns, ended_ns = span.began_ns, span.ended_ns or 0
-        tips = (queue.ops[tip] for queue in program.queues.values() if (tip := queue.tip(began_ns)) >= 0)
-        last = max((op for op in tips if _tail_ns(op) <= ended_ns), key=_tail_ns, default=None)
-        if last and ended_ns - _tail_ns(last) < min((ended_ns - began_ns) // 10, 20 * HANDOVER_NS):
-            yield span, last
-
-
-def _tail_ns(op: TimedOp) -> int:
-    return op.tail_ns or 0
+def _past_their_end(program: Program) -> Iterator[tuple[TimedSpan, TimedOp]]:
+    """The device's clock drifts, so the op that a sync waited for may seem to end just after the call does."""
+    for call, role in program.calls:
+        if role not in _SYNCS or (ended_ns := call.ended_ns) is None:
+            continue
+        for queue in program.queues.values():
+            last = queue.started(ended_ns)
+            if last >= 0 and queue.queued_ns[last] < call.began_ns:
+                waited_ns = ended_ns - max(queue.heads_ns[last], call.began_ns)
+                if 0 < queue.tails_ns[last] - ended_ns < min(HANDOVER_NS, waited_ns // 4):
+                    yield call, queue.ops[last]

@@ -32,13 +32,13 @@ def infer_stream_waits(program: Program, syncs: list[TimedSync], after: Edges, s
     waits_ns = [call.began_ns for call in waits]
     for queue in program.queues.values():
         for op, earlier in _late_starts(program, queue, waits_ns, after):
-            _add(after, op, earlier)
+            add_edge(after, op, earlier)
     if not stated:
         bursts = _bursts(program, [call for call in waits if not _inside_library(call)])
         _Sweep(program, after).run(bursts, syncs)
 
 
-def _add(after: Edges, op: TimedOp, earlier: TimedOp) -> None:
+def add_edge(after: Edges, op: TimedOp, earlier: TimedOp) -> None:
     known = after.get(op, ())
     if all(other.lane is not earlier.lane or other.number < earlier.number for other in known):
         after[op] = (*(other for other in known if other.lane is not earlier.lane), earlier)
@@ -176,7 +176,7 @@ class _Sweep:
 
     def _link(self, op: TimedOp, earlier: TimedOp) -> None:
         if earlier.head_ns != op.head_ns:  # two ops of no length could otherwise wait for each other
-            _add(self._after, op, earlier)
+            add_edge(self._after, op, earlier)
             self._seen[op.lane] = self._merged(self._seen[op.lane], earlier)
 
     def _merged(self, seen: Seen, earlier: TimedOp) -> Seen:

@@ -117,3 +117,10 @@ def test_device_time_is_not_added_where_one_run_did_not_measure_it(logs):
 
     assert (comparison.totals, comparison.change_percent) == ([], 100)
     assert comparison.notes == ["The first run has no times measured on a device."]
+
+
+def test_against_a_source_without_times_only_counts_are_shown(cli, data):
+    shown = cli("diff", data / "stragglers" / "ddp_even", data / "nccl" / "healthy_mixed", "--rows", 50).out
+
+    assert "0 → 6" in shown
+    assert " ms" not in shown

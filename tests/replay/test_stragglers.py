@@ -82,3 +82,24 @@ def test_an_even_pipeline_has_none_at_any_moment(tmp_path):
 
     for at_ms in range(5, 80, 5):
         assert headtail.load(tmp_path / "a.htl", at=f"{at_ms}ms").summary.stragglers == []
+
+
+def one_step(ranks, jitter, faults=()):
+    timed = [{"host": "load_batch", "time": "1ms"}, {"kernel": "gemm", "time": "2ms"}]
+    program = [
+        step | {"jitter": f"{jitter}%"} for step in (*timed, {"collective": "all_reduce", "time": "1ms"})
+    ]
+    return {"ranks": ranks, "program": [*program, {"sync": "all"}], "faults": list(faults)}
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8, 32])
+def test_one_step_with_much_jitter_names_nobody(tmp_path, ranks):
+    for seed in range(25):
+        assert simulate(tmp_path, one_step(ranks, 30), seed=seed).summary.stragglers == []
+
+
+@pytest.mark.parametrize(("ranks", "jitter", "factor"), [(2, 0, 3), (4, 0, 1.6), (16, 5, 2), (8, 30, 5)])
+def test_one_step_is_enough_where_the_delay_is_beyond_chance(tmp_path, ranks, jitter, factor):
+    scenario = one_step(ranks, jitter, [{"slow": "gemm", "rank": 1, "factor": factor}])
+
+    assert simulate(tmp_path, scenario).summary.stragglers == [1]

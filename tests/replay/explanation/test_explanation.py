@@ -3,6 +3,7 @@ import random
 import pytest
 from made_traces import Trace
 from parallel_jobs import Job, simulate
+from traced_jobs import Process
 
 import headtail
 from headtail.replay.explanation import explain_with_path
@@ -216,3 +217,33 @@ def test_the_command_prints_findings_then_tables_and_keeps_names_as_text(tmp_pat
     assert "Critical path" in text
     assert document["stragglers"] == [1]
     assert document["critical_path"]["by_kind"]["comm"] == 4 * MS
+
+
+def test_a_sync_that_seems_to_end_before_its_kernel_has_still_waited_for_it(tmp_path):
+    process = Process(device_ahead=20)
+    for _ in process.each_step():
+        process.kernel("gemm", 5000)
+        process.sync()
+
+    path = headtail.explain(headtail.load(process.save(tmp_path / "trace.json"))).critical_path
+
+    assert (path.items[0].name, path.items[0].count) == ("gemm", 4)
+    assert path.items[0].total_ns > 0.98 * path.total_ns
+
+
+def test_a_stall_in_few_steps_is_not_said_to_be_in_each(tmp_path):
+    scenario = """
+    ranks: 1
+    program:
+      - repeat: 10
+        steps: [{span: step, steps: [{host: load, time: 2ms}, {kernel: gemm, time: 4ms}]}]
+    """
+    texts = [finding.text for finding in headtail.explain(simulate(tmp_path, scenario)).findings]
+
+    assert "The device is idle 5% of the run (2.00 ms), waiting for load." in texts
+
+
+def test_a_collective_is_booked_to_its_operator_and_not_to_the_profiler(data):
+    explanation = headtail.explain(headtail.load(data / "stragglers" / "ddp_even"))
+
+    assert explanation.operators[0].operator == "c10d::allreduce_"

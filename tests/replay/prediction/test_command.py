@@ -109,3 +109,13 @@ def test_a_source_without_times_is_refused(cli, data, source):
 
     assert outcome.status == 2
     assert "do not say how long things took" in outcome.err
+
+
+def test_the_run_comes_first_where_a_host_that_runs_ahead_flatters_the_step(cli, tmp_path):
+    step = "{span: step, steps: [{host: load, time: 2ms}, {kernel: gemm, time: 4ms}]}"
+    (tmp_path / "a.yaml").write_text(f"ranks: 1\nprogram: [{{repeat: 10, steps: [{step}]}}]")
+    cli("run", tmp_path / "a.yaml", "-o", tmp_path / "a.htl")
+
+    lines = cli("whatif", tmp_path / "a.htl", "--scale", "load=0.5").out.splitlines()
+
+    assert lines[0] == "The run would take 41.0 ms instead of 42.0 ms: 2.4% less."

@@ -151,7 +151,7 @@ def test_a_span_with_no_work_of_its_own_earns_a_warning(tmp_path):
     prediction = headtail.whatif(run, {"forward": 0.5})
 
     assert prediction.predicted == prediction.measured
-    assert "no work of its own" in prediction.warnings[0]
+    assert "not the ops that they launch" in prediction.warnings[0]
 
 
 @pytest.mark.asyncio
@@ -167,3 +167,11 @@ async def test_a_rig_keeps_the_time_that_it_slept_outside_any_span():
 
     assert headtail.whatif(run, {"gemm": 0.5}).predicted.duration_ns == 12_000_000
     assert headtail.whatif(run, {"gemm": 0}).predicted.duration_ns == 9_000_000
+
+
+def test_a_span_that_only_waits_earns_a_warning(tmp_path):
+    run = simulate(
+        tmp_path, [{"kernel": "gemm", "time": "1ms"}, {"span": "wait", "steps": [{"sync": "all"}]}]
+    )
+
+    assert "no work of its own" in headtail.whatif(run, {"wait": 0.5}).warnings[0]

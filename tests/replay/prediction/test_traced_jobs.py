@@ -151,7 +151,7 @@ def test_a_trace_predicts_the_changed_job(tmp_path, job, scale, options):
         prediction.predicted.duration_ns,
         prediction.predicted.step_ns,
     )
-    assert not prediction.warnings
+    assert len(prediction.warnings) == ("backward" in scale)  # whose kernels are not scaled
 
 
 def data_parallel(folder, loading, skews):
@@ -202,3 +202,47 @@ def test_collectives_that_contradict_each_other_do_not_stop_the_prediction(tmp_p
 
     assert 0 < prediction.predicted.duration_ns < prediction.measured.duration_ns
     assert "cycle" in prediction.warnings[0]
+
+
+def test_an_op_with_no_recorded_launch_is_not_tied_to_a_host_that_was_far_ahead(tmp_path):
+    def trace(scale):
+        p = Process(scale)
+        for _ in range(5):
+            p.kernel("gemm", 4000)
+            p.free[7] += 50
+            p.run("unlaunched", 100, 7, correlation=0)
+        p.kernel("last", 10)
+        for _ in range(100):
+            p.work("python", 100)
+        p.sync()
+        return headtail.load(p.save(tmp_path / "trace.json"), keep=True)
+
+    prediction = headtail.whatif(trace({}), {"python": 2})
+
+    assert prediction.predicted.duration_ns == trace({"python": 2}).summary.duration_ns
+    assert prediction.bottleneck_replayed.part == "compute"
+
+
+def test_scaling_an_operator_says_that_its_kernels_stay(tmp_path):
+    p = Process()
+    with p.span("aten::mm", "cpu_op"):
+        p.kernel("gemm", 4000)
+    p.sync()
+    run = headtail.load(p.save(tmp_path / "trace.json"))
+
+    (warning,) = headtail.whatif(run, {"aten::mm": 0.5}).warnings
+
+    assert "not the ops that they launch (4.00 ms)" in warning
+    assert warning.endswith("'gemm'")
+    assert not headtail.whatif(run, {"aten::mm": 0.5, "gemm": 0.5}).warnings
+
+
+@pytest.mark.parametrize("pasted", ["sine_kernel<4, float>(int)", "sine_ker…oat>(int)"])
+def test_a_name_can_be_pasted_as_a_table_shows_it(tmp_path, pasted):
+    p = Process()
+    p.kernel("void at::native::sine_kernel<4, float>(int)", 400)
+    p.kernel("void at::native::sine_kernel<4, double>(int)", 100)
+
+    (change,) = headtail.whatif(headtail.load(p.save(tmp_path / "trace.json")), {pasted: 0.5}).changes
+
+    assert (change.ops, change.ops_ns) == (1, 400_000)
