@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := events actors replay scenarios
 
-.PHONY: demo test lint tree bench clean
+.PHONY: demo test lint tree bench fuzz clean
 
 demo: .venv/installed
 	$(BIN)/headtail demo
@@ -23,6 +23,11 @@ tree:
 
 bench: .venv/installed-test
 	$(BIN)/python benchmarks/all.py
+
+# Coverage-guided, for SECONDS on each parser. What it finds is kept under build/fuzz.
+SECONDS ?= 60
+fuzz: .venv/installed-test .venv/installed-fuzz
+	for target in log scenario model text dump trace; do $(BIN)/python tests/fuzz/run.py $$target $(SECONDS) || exit; done
 
 clean:
 	rm -rf .venv build dist *.egg-info

@@ -34,6 +34,10 @@ def parse_time(text: str) -> int:
 
 def parse_size(text: str) -> int:
     """`25MiB`, `1 GB`, … in bytes. A bare number is bytes."""
+    if re.search(r"[KMGT]i?b\s*$", text):
+        raise InputError(
+            f"'{shorten(text, 40)}' could be bits or bytes", "Give the size in bytes, with a capital B"
+        )
     return _parse_quantity(
         text, _SIZE_UNITS | {"": 1}, "size", "Write a number and B, KiB, MiB, GiB, kB, MB or GB"
     )

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import signal
 import sys
 from typing import Any
 
@@ -86,6 +87,8 @@ def program() -> None:
     """`main` as a process of its own, which need not look for garbage: not as it works, and not as it exits."""
     if not _LONG_RUNNING.intersection(sys.argv[1:2]):
         gc.disable()
+    if sys.argv[1:2] != ["record"]:  # which passes signals on
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files go
     try:
         main()
     finally:

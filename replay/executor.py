@@ -96,4 +96,5 @@ def _follow_parent() -> None:
 
     gc.enable()  # it outlives many tasks, whatever its parent chose
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=exit_with_parent, daemon=True).start()

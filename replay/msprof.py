@@ -52,7 +52,11 @@ def api_statistic(run: Run, ranks: Iterable[int] | None = None) -> str:
     for device in run.runtime.devices.values():
         for label, tally in device.api.tallies.items() if device.rank in wanted else ():
             merged[_name_and_level(label.name)].merge_calls(tally)
-    rows = (("host", level, as_text(name), *_figures(merged[name, level])) for name, level in sorted(merged))
+    # The writer leaves a carriage return unquoted, and a formula could start the row that it seems to begin.
+    rows = (
+        ("host", level, as_text(name.replace("\r", r"\r")), *_figures(merged[name, level]))
+        for name, level in sorted(merged)
+    )
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([HEADER, *rows])
     return text.getvalue()

@@ -190,7 +190,8 @@ def _count_steps(steps: list[Step], ranks: int) -> int:
     total = 0
     for step in steps:
         runners = ranks if step.listed_ranks is None else min(ranks, len(step.listed_ranks))
-        total += runners + max(1, getattr(step, "repeat", 1)) * _count_steps(step.inner_steps(), runners)
+        total += runners * (1 + getattr(step, "task_count", 0))
+        total += max(1, getattr(step, "repeat", 1)) * _count_steps(step.inner_steps(), runners)
     return total
 
 

@@ -54,8 +54,7 @@ def command(
         if form == "json":
             write_chrome(run, file, chosen)
         elif table == _MSPROF:
-            # Its writer leaves a name's carriage return unquoted, and a formula could start the next row.
-            file.write(api_statistic(run, chosen).replace("\r", r"\r").encode())
+            file.write(api_statistic(run, chosen).encode())
         else:
             write_csv(run, file, table, chosen)
     common.show(as_json, {"format": form, "complete": run.complete}, lambda: [plain(f"Wrote {output}")])

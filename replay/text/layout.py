@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from headtail.events.units import shorten
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|at::native::|std::enable_if<[^>]*>::type ")
 
 

@@ -63,11 +63,11 @@ def test_the_clock_does_not_run_on_for_what_was_cancelled():
     assert (rung, simulator.now_ns) == (["kept"], 5)
 
 
-def test_a_peer_that_comes_at_the_very_deadline_is_in_time():
-    simulator = late_peer(late_ns=100, timeout_ns=100)
+def test_an_op_that_finishes_at_the_very_deadline_is_in_time():
+    simulator = late_peer(late_ns=93, timeout_ns=100)
     simulator.finish()
 
-    assert (simulator.now_ns, endings(simulator)) == (107, [Ending.FINISHED] * 2)
+    assert (simulator.now_ns, endings(simulator)) == (100, [Ending.FINISHED] * 2)
 
 
 def test_a_timeout_ends_the_run_at_its_deadline_also_when_stepping():

@@ -45,3 +45,8 @@ def test_a_long_name_keeps_both_ends():
 def test_equal_values_are_one_object_even_after_pickling():
     assert pickle.loads(pickle.dumps(Lane(3, name="io"))) is Lane(3, 0, "io")
     assert Work("a") is not Work("b")
+
+
+def test_a_size_that_could_be_bits_is_refused():
+    with pytest.raises(InputError, match="bits or bytes"):
+        parse_size("1Gb")

@@ -39,7 +39,7 @@ def test_a_pool_gives_the_same_bytes_as_one_process_and_leaves_no_worker(cli, tm
 
 
 def test_a_workers_error_keeps_its_file(cli, tmp_path):
-    (tmp_path / "nccl_trace_rank_9").write_bytes(b"\x80\x02\xff")
+    (tmp_path / "nccl_trace_rank_9").write_bytes(b"\x80\x02\xff\xff.")
     outcome = cli("diagnose", DUMPS, tmp_path, "--jobs", 2)
     assert (outcome.status, "nccl_trace_rank_9: the dump is damaged" in outcome.err) == (2, True)
 

@@ -101,3 +101,11 @@ def test_steps_are_the_spans_that_the_user_names(log):
         6_000_000,
         2_000_000,
     ]
+
+
+def test_an_exported_hang_does_not_read_back_as_healthy(tmp_path, cli):
+    run = headtail.simulate("stuck_kernel", log=tmp_path / "job.htl")
+    cli("export", tmp_path / "job.htl", "-o", tmp_path / "job.json")
+    again = headtail.load(tmp_path / "job.json").summary
+    assert (again.diagnosis.verdict, again.totals) == ("unknown", run.summary.totals)
+    assert "diagnose the original" in again.warnings[0]

@@ -1,15 +1,15 @@
 """A dump's bytes as typed entries, whatever its format version."""
 
-import io
+import contextlib
 import pickle
-import pickletools
 import re
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import msgspec
 
 from headtail.events.errors import InputError
 from headtail.events.units import MAX_RANKS
+from headtail.replay.readers.dumps.unpickling import CutOff, unpickle
 
 Number = Annotated[int, msgspec.Meta(ge=-1, le=2**63 - 1)]
 Shape = Annotated[tuple[Number, ...], msgspec.Meta(max_length=64)]
@@ -56,17 +56,6 @@ class Dump(msgspec.Struct):
     cut: bool = False  # then it has no entries
 
 
-class _DataOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        cause = f"the pickle names {module[:60]}.{name[:60]}, which no flight recorder writes; nothing in it was run"
-        raise InputError(cause, "Do not open it with other tools either")
-
-
-def _unpickle(content: bytes) -> object:
-    # From a file that cannot `peek`, pickle reads one opcode at a time, and takes four times as long.
-    return _DataOnly(io.BufferedReader(io.BytesIO(content), 1 << 17)).load()
-
-
 _DAMAGED = "Copy it again from the rank's machine, or leave it out"
 
 
@@ -106,20 +95,12 @@ def _from_json(text: bytes) -> object:
 
 def _from_pickle(content: bytes) -> object:
     try:
-        return _unpickle(content)
-    except InputError:
-        raise
-    except Exception as error:  # a damaged pickle can raise nearly anything
-        if isinstance(error, EOFError) or "truncated" in str(error):
-            return _before_entries(content) | {"cut": True}
-        raise InputError(f"the dump is damaged: {error or type(error).__name__}", _DAMAGED) from error
-
-
-def _before_entries(content: bytes) -> dict[str, object]:
-    """The groups and their counters are written first, so a cut-off file often still has them."""
-    try:
-        position = next(at for _, argument, at in pickletools.genops(content) if argument == "entries")
-        top = _unpickle(content[:position] + pickle.SETITEMS + pickle.STOP)
-    except (StopIteration, ValueError, EOFError, TypeError, pickle.UnpicklingError):
-        return {}
-    return top if isinstance(top, dict) else {}
+        return unpickle(content)
+    except ValueError as error:
+        raise InputError(f"the dump is damaged: {error}", _DAMAGED) from error
+    except CutOff as cut:
+        # The groups and their counters are written before the entries, so a cut-off file often still has them.
+        top = None
+        with contextlib.suppress(KeyError, ValueError):
+            top = unpickle(content[: cut.keys["entries"]] + pickle.SETITEMS + pickle.STOP)
+        return (top if isinstance(top, dict) else {}) | {"cut": True}

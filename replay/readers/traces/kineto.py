@@ -147,6 +147,10 @@ class Kineto:
         timeline.models = {
             whole(d.get("id")): text_of(d.get("name")) for d in _mappings(header, "deviceProperties")
         }
+        origin = _mapping(header, "headtail")
+        if origin.get("verdict") in ("hang", "mismatch") or origin.get("complete") is False:
+            timeline.unsettled = True
+            timeline.remarks.append("exported from a run that hung or broke off: diagnose the original")
         places = _places(header)
         self._place_tracks(places)
         self._name_threads()

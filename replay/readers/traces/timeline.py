@@ -96,6 +96,7 @@ class Timeline:
     host: str = ""
     models: dict[Any, str] = attrs.Factory(dict)  # by device
     cut: bool = False
+    unsettled: bool = False  # it shows a run that did not end well, so it must not read as one that did
 
     def stream(self, name: str, device: Any) -> Track:
         self.tracks.append(Track(Clock.DEVICE, name, device))
@@ -130,7 +131,8 @@ class Timeline:
             *(Remark(start_ns, next(iter(models)), text) for text in remarks),
         ]
         yield from self._sweep(events)
-        yield [RecordEnded(end_ns, lane, Ending.CUT if self.cut else Ending.WINDOW) for lane in models]
+        if not self.unsettled:
+            yield [RecordEnded(end_ns, lane, Ending.CUT if self.cut else Ending.WINDOW) for lane in models]
 
     def _place_tracks(self, own_rank: int, shift: int) -> dict[Lane, str]:
         """Gives each track its lane. Returns the model of each device."""

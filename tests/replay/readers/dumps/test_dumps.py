@@ -196,3 +196,10 @@ def test_the_users_own_line_is_shown_and_not_the_librarys(tmp_path):
     first, second = job(2)
     run = headtail.load(save(tmp_path, [first.launch("all_reduce", frames=frames, **OPEN), second]))
     assert [note.text for note in run.diagnosis.source_lines] == ["waiting at train.py:7 in f"]
+
+
+@pytest.mark.parametrize("opcodes", [b"}r\xff\xff\xff\x7f.", b"}p2000000000\n."])
+def test_a_damaged_memo_index_is_refused_before_its_table_is_allocated(opcodes, tmp_path):
+    (tmp_path / "nccl_trace_rank_0").write_bytes(b"\x80\x02" + opcodes)
+    with pytest.raises(InputError, match="offset 3, a memo index is out of range"):
+        headtail.load(tmp_path)

@@ -1,0 +1,108 @@
+"""Fuzzes one parser for a while: `run.py TARGET SECONDS`. Anything but a result or an InputError is a finding."""
+
+import contextlib
+import io
+import struct
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["headtail"]):
+    import headtail
+    import headtail.replay.graphs.files
+    import headtail.replay.readers.dumps.translation
+    import headtail.replay.readers.text.job
+    import headtail.replay.readers.traces.kineto
+    from headtail.events.log import MAGIC
+    from headtail.events.zstd import zstd
+    from headtail.replay.text.summary import summary_lines
+    from headtail.scenarios import scenario
+    from headtail.scenarios.launcher import failures_of, simulate
+
+sys.path.append(str(Path(__file__).parents[1] / "support"))
+import ge_models as ge
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT.parent / "shared" / "data"
+SCRATCH = tempfile.TemporaryDirectory()
+SEED_BYTES = 20_000
+
+
+def saved(name, content):
+    (path := Path(SCRATCH.name, name)).write_bytes(content)
+    return path
+
+
+def replay(name):
+    return lambda content: summary_lines(headtail.load(saved(name, content), jobs=1).summary)
+
+
+def replay_rows(rows):
+    """Behind sound checksums, or nothing but the checksums would be tried."""
+
+    def sealed(data):
+        return data + struct.pack("<I", zlib.crc32(data))
+
+    payload = zstd.compress(rows)
+    frame = struct.pack("<IQ", len(payload), 0)
+    replay("a.htl")(sealed(MAGIC + b"\1\0\0\0") + sealed(frame) + payload + sealed(frame + payload)[-4:])
+
+
+def rows_of_bundled_runs():
+    for path in scenario.BUNDLED.glob("*.yaml"):
+        simulate(path, log=(log := saved("seed.htl", b"")))
+        file = io.BytesIO(log.read_bytes()[16:])
+        yield zstd.decompress(file.read(struct.unpack("<I12x", file.read(16))[0]))
+
+
+def run_scenario(content):
+    scenario.MAX_TOTAL_STEPS = 3000  # or a long job would pass for a hang of the parser
+    parsed = scenario.read_scenario(saved("a.yaml", content))
+    if parsed.layout.ranks <= 64:
+        run = simulate(parsed)
+        summary_lines(run.summary)
+        failures_of(parsed, run)
+
+
+def files(*patterns):
+    return lambda: (path.read_bytes() for pattern in patterns for path in DATA.glob(pattern))
+
+
+def small_models():
+    nodes = ge.op("x", "Data"), ge.op("out", "NetOutput", 1, ["x:0"], input_desc=[ge.tensor(2, 3)])
+    for form in ("om", "recent", "json", "text"):
+        yield ge.write(Path(SCRATCH.name), form, ge.model(ge.graph("g", *nodes), stream_num=2)).read_bytes()
+
+
+TARGETS = {
+    "log": (replay_rows, rows_of_bundled_runs),
+    "scenario": (run_scenario, lambda: (path.read_bytes() for path in scenario.BUNDLED.glob("*.yaml"))),
+    "model": (lambda content: headtail.read_graph(saved("a.om", content)), small_models),
+    "text": (replay("a.log"), files("nccl/*/*.log", "hccl/**/*.log")),
+    "dump": (replay("nccl_trace_rank_0"), files("nccl/*/*_0", "gloo/*/*_0", "*/*/rank_0.json")),
+    "trace": (replay("a.json"), files("traces/reports/*.json")),
+}
+
+
+def main(name, seconds):
+    target, seeds = TARGETS[name]
+    corpus = ROOT / "build" / "fuzz" / name
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds()):
+        if len(seed) <= SEED_BYTES:
+            (corpus / f"seed-{number}").write_bytes(seed)
+
+    def try_one(content):
+        with contextlib.suppress(headtail.InputError):
+            target(content)
+
+    limits = [f"-max_total_time={seconds}", f"-max_len={SEED_BYTES}", "-timeout=20", "-rss_limit_mb=2048"]
+    atheris.Setup([name, str(corpus), f"-artifact_prefix={corpus}-", *limits], try_one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
