@@ -1,6 +1,7 @@
 """The log: a header, checksummed chunks of rows, and an end record. docs/log-format.md defines every byte."""
 
 import enum
+import io
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from typing import IO
 
 from headtail.events.errors import CorruptLogError, InputError
 from headtail.events.messages import Message
-from headtail.events.rows import RowDecoder, RowEncoder
+from headtail.events.rows import Row, RowDecoder, RowEncoder
 from headtail.events.zstd import zstd
 
 MAGIC = b"\x89HTL\r\n\x1a\n"
@@ -39,7 +40,7 @@ class LogWriter:
     def __init__(self, file: IO[bytes], chunk_messages: int = CHUNK_MESSAGES) -> None:
         self._file = file
         self._chunk_messages = chunk_messages
-        self._encoder = RowEncoder()
+        self.encoder = RowEncoder()
         self._waiting: list[Message] = []
         self._written = 0
         file.write(_sealed(_HEADER.pack(MAGIC, VERSION)))
@@ -49,15 +50,20 @@ class LogWriter:
         waiting += messages
         whole = len(waiting) - len(waiting) % size
         for start in range(0, whole, size):
-            self._write_chunk(waiting[start : start + size])
+            self._write_chunk(self.encoder.rows(waiting[start : start + size]))
         del waiting[:whole]
+
+    def write_rows(self, rows: list[Row]) -> None:
+        """Writes rows of `encoder` at once, after what has been appended."""
+        if self._waiting:
+            rows, self._waiting = self.encoder.rows(self._waiting) + rows, []
+        for start in range(0, len(rows), self._chunk_messages):
+            self._write_chunk(rows[start : start + self._chunk_messages])
+        self._file.flush()
 
     def flush(self) -> None:
         """Ends the chunk early and hands it to the operating system."""
-        if self._waiting:
-            self._write_chunk(self._waiting)
-            self._waiting = []
-        self._file.flush()
+        self.write_rows([])
 
     def close(self) -> None:
         """Writes the end record. The file stays open: it is the caller's."""
@@ -65,19 +71,19 @@ class LogWriter:
         self._file.write(_sealed(_FRAME.pack(0, self._written)))
         self._file.flush()
 
-    def _write_chunk(self, messages: list[Message]) -> None:
+    def _write_chunk(self, rows: list[Row]) -> None:
         try:
-            rows = self._encoder.encode(messages)
+            encoded = self.encoder.encode(rows)
         except OverflowError:
             raise InputError("a time or a count does not fit in 64 bits", "Check the input's units") from None
-        if len(rows) > MAX_CHUNK_BYTES:
+        if len(encoded) > MAX_CHUNK_BYTES:
             raise InputError(
-                f"{len(messages)} messages take over {MAX_CHUNK_BYTES >> 20} MiB", "Shorten their names"
+                f"{len(rows)} messages take over {MAX_CHUNK_BYTES >> 20} MiB", "Shorten their names"
             )
-        payload = zstd.compress(rows, level=1)
+        payload = zstd.compress(encoded, level=1)
         frame = _FRAME.pack(len(payload), self._written)
         self._file.write(_sealed(frame) + payload + _crc(frame + payload))
-        self._written += len(messages)
+        self._written += len(rows)
 
 
 class LogReader:
@@ -85,36 +91,43 @@ class LogReader:
 
     def __init__(self, file: IO[bytes], path: PathLike[str] | str | None = None) -> None:
         self._file, self._path = file, path
+        self._decoder = RowDecoder()
         self._offset = 0
+        self._unfinished = bytearray()  # what has been read of the header or chunk at that offset
         self.state = LogState.TORN
         self.count = 0
 
     def __iter__(self) -> Iterator[list[Message]]:
-        if not self._read_header():
+        if not self._offset and not self._read_header():
             return
-        decoder = RowDecoder()
-        while frame := self._read_sealed(_FRAME.size, "a chunk's header"):
+        while frame := self._read_sealed(0, _FRAME.size, "a chunk's header"):
             length, first = _FRAME.unpack(frame)
             if first != self.count:
                 raise self._corrupt(f"message {self.count} should come next, not message {first}")
             if length > MAX_CHUNK_BYTES:
                 raise self._corrupt(f"a chunk is over the limit of {MAX_CHUNK_BYTES >> 20} MiB")
+            after_frame = _FRAME.size + _CRC_BYTES
             if length == 0:
-                self._offset += _FRAME.size + _CRC_BYTES
-                if self._file.read(1):
+                if self._read(after_frame, 1):
+                    self._offset += after_frame
                     raise self._corrupt("bytes follow the end record")
                 self.state = LogState.COMPLETE
                 return
-            payload = self._read_sealed(length, "a chunk", frame)
+            payload = self._read_sealed(after_frame, length, "a chunk", frame)
             if not payload:
                 return
-            messages = self._decode(decoder, payload)
-            self._offset += _FRAME.size + length + 2 * _CRC_BYTES
+            messages = self._decode(payload)
+            self._move_on()
             self.count += len(messages)
             yield messages
 
+    def read_on(self, more: bytes) -> Iterator[list[Message]]:
+        """For a log that is still being written: `more` follows all that has been read, and may end anywhere."""
+        self._file = io.BytesIO(more)
+        return iter(self)
+
     def _read_header(self) -> bool:
-        header = self._file.read(_HEADER.size + _CRC_BYTES)
+        header = self._read(0, _HEADER.size + _CRC_BYTES)
         if not (looks_like_log(header) or MAGIC.startswith(header)):
             raise InputError(
                 "this is not a headtail log", "`headtail import` makes one from other formats", self._path
@@ -128,25 +141,35 @@ class LogReader:
             raise InputError(
                 f"the log has format {version}; this release reads {VERSION}", "Upgrade headtail", self._path
             )
-        self._offset = len(header)
+        self._move_on()
         return True
 
-    def _read_sealed(self, length: int, what: str, covered: bytes = b"") -> bytes:
+    def _read_sealed(self, start: int, length: int, what: str, covered: bytes = b"") -> bytes:
         """`length` bytes whose checksum holds, or none where the file ends first."""
-        body, checksum = self._file.read(length), self._file.read(_CRC_BYTES)
-        if len(body) < length or len(checksum) < _CRC_BYTES:
+        if len(checksum := self._read(start + length, _CRC_BYTES)) < _CRC_BYTES:
             return b""
+        body = self._read(start, length)
         if checksum != _crc(covered + body):
             raise self._corrupt(f"the checksum of {what} fails")
         return body
 
-    def _decode(self, decoder: RowDecoder, payload: bytes) -> list[Message]:
+    def _read(self, start: int, length: int) -> bytes:
+        """`start` counts from the offset."""
+        if (missing := start + length - len(self._unfinished)) > 0:
+            self._unfinished += self._file.read(missing)
+        return bytes(self._unfinished[start : start + length])
+
+    def _move_on(self) -> None:
+        self._offset += len(self._unfinished)
+        self._unfinished.clear()
+
+    def _decode(self, payload: bytes) -> list[Message]:
         try:
             unpacker = zstd.ZstdDecompressor()
             rows = unpacker.decompress(payload, max_length=MAX_CHUNK_BYTES + 1)
             if not unpacker.eof:
                 raise ValueError(f"it is cut short or unpacks to over {MAX_CHUNK_BYTES >> 20} MiB")
-            return decoder.decode(rows)
+            return self._decoder.decode(rows)
         except (ValueError, zstd.ZstdError) as error:
             raise self._corrupt(f"a chunk cannot be decoded ({error})") from error
         except InputError as error:

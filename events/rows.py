@@ -29,32 +29,44 @@ _unpack = msgspec.msgpack.Decoder(_Payload).decode  # checks the shape and every
 
 
 class RowEncoder:
+    """Rows hold numbers of this encoder's tables, so only it can encode them."""
+
     def __init__(self) -> None:
-        self._pack = msgpack.Packer(unicode_errors="backslashreplace").pack
+        self._pack_names = msgpack.Packer(unicode_errors="backslashreplace").pack  # msgspec cannot escape
         self._new_kinds: list[tuple[str, list[str]]] = []
         self._new_names: list[object] = []
         self._name_count = 0
-        self._numbers: LazyTable[Any, LazyTable[Any, int]] = LazyTable(lambda _: LazyTable(self._define_name))
-        self._row_of: LazyTable[type, Callable[[Any], Row]] = LazyTable(self._define_kind)
+        self.kind_numbers: LazyTable[type, int] = LazyTable(self._define_kind)
+        self.name_numbers: LazyTable[Any, LazyTable[Any, int]] = (
+            LazyTable(  # by a field's type, then its value
+                lambda _: LazyTable(self._define_name)
+            )
+        )
+        self.row_of: LazyTable[type, Callable[[Any], Row]] = LazyTable(self._converter)
 
-    def encode(self, messages: Iterable[Message]) -> bytes:
-        row_of = self._row_of
-        rows = [row_of[type(message)](message) for message in messages]
-        payload: bytes = self._pack((self._new_kinds, self._new_names, rows))
+    def rows(self, messages: Iterable[Message]) -> list[Row]:
+        row_of = self.row_of
+        return [row_of[type(message)](message) for message in messages]
+
+    def encode(self, rows: list[Row]) -> bytes:
+        kinds, names = (msgspec.Raw(self._pack_names(new)) for new in (self._new_kinds, self._new_names))
         self._new_kinds, self._new_names = [], []
-        return payload
+        return msgspec.msgpack.encode((kinds, names, rows))
 
     def _define_name(self, name: object) -> int:
-        self._new_names.append(self._row_of[type(name)](name) if isinstance(name, Value) else name)
+        self._new_names.append(self.row_of[type(name)](name) if isinstance(name, Value) else name)
         self._name_count += 1
         return self._name_count - 1
 
-    def _define_kind(self, kind: type) -> Callable[[Any], Row]:
+    def _define_kind(self, kind: type) -> int:
+        self._new_kinds.append((kind.__name__, list(attrs.fields_dict(kind))))
+        return len(self.kind_numbers)
+
+    def _converter(self, kind: type) -> Callable[[Any], Row]:
         fields = attrs.fields(kind)
-        self._new_kinds.append((kind.__name__, [field.name for field in fields]))
         cells = (f"m.{f.name}" if _is_integer(f.type) else f"{f.name}_table[m.{f.name}]" for f in fields)
-        tables = {f"{field.name}_table": self._numbers[field.type] for field in fields}
-        return _function(f"def convert(m): return ({len(self._row_of)}, {', '.join(cells)})", tables)
+        tables = {f"{field.name}_table": self.name_numbers[field.type] for field in fields}
+        return _function(f"def convert(m): return ({self.kind_numbers[kind]}, {', '.join(cells)})", tables)
 
 
 class RowDecoder:

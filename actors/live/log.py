@@ -9,13 +9,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from headtail.actors.live import tape
 from headtail.events.live import Alive
 from headtail.events.log import LogWriter
 from headtail.events.messages import Ending, RecordEnded, RecordStarted, Source, SpanBegan, SpanEnded
-from headtail.events.rows import RowEncoder
+from headtail.events.rows import Row
 from headtail.events.tables import LazyTable
 from headtail.events.values import Label, Lane
 
@@ -34,7 +32,10 @@ class LiveLog:
         self.path, self.rank = path, rank
         self._file = path.open("xb", buffering=0)
         self._unwritten = io.BytesIO()
-        self._writer = _Writer(self._unwritten, rank)
+        self._writer = LogWriter(self._unwritten)
+        numbers = self._writer.encoder.name_numbers
+        self._lanes = LazyTable[str, int](lambda name: numbers[Lane][Lane(rank, 0, name)])
+        self._labels = LazyTable[str, int](lambda name: numbers[Label][Label(name)])
         self._warned = False
         started = RecordStarted(tape.now_ns(), Lane(rank), Source.LIVE, socket.gethostname(), world=world)
         self.write(tape.cells_of(started))
@@ -50,11 +51,9 @@ class LiveLog:
         if self._file.closed:
             return
         try:
-            self._writer.append(cells)
+            self._writer.write_rows(self._rows(cells))
             if last:
                 self._writer.close()
-            else:
-                self._writer.flush()
             self._send()
         except OSError as error:
             self._warn_once(
@@ -63,7 +62,9 @@ class LiveLog:
             if self._unwritten.tell() > MAX_UNWRITTEN_BYTES:
                 self.abandon()
         except Exception as error:
-            self._warn_once(f"{type(error).__name__}: {error}. The program goes on without it")
+            self._warn_once(
+                f"{type(error).__name__}: {str(error).rstrip('.')}. The program goes on without it"
+            )
             self.abandon()
 
     def say_alive(self) -> None:
@@ -78,6 +79,20 @@ class LiveLog:
         self._unwritten = io.BytesIO()
         with contextlib.suppress(OSError):
             self._file.close()
+
+    def _rows(self, cells: Iterable[Any]) -> list[Row]:
+        """A message for each mark, made only to be taken apart, would add half to a span's cost."""
+        encoder, lanes, labels = self._writer.encoder, self._lanes, self._labels
+        began, ended = encoder.kind_numbers[SpanBegan], encoder.kind_numbers[SpanEnded]
+        epoch_ns, cell = tape.EPOCH_NS, iter(cells)
+        return [
+            encoder.row_of[type(what)](what)
+            if lane is None
+            else (ended, at_ns + epoch_ns, lanes[lane], span)
+            if what is None
+            else (began, at_ns + epoch_ns, lanes[lane], span, labels[what])
+            for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True)
+        ]
 
     def _send(self) -> None:
         """What a full disk refuses is kept and offered again, so the log never has a hole."""
@@ -94,52 +109,3 @@ class LiveLog:
         if not self._warned:
             self._warned = True
             warn(f"cannot write {self.path}: {problem}.")
-
-
-class _Writer(LogWriter):
-    """Takes the tape's cells. A message for each mark, made only to be taken apart, would double a span's cost."""
-
-    def __init__(self, file: io.BytesIO, rank: int) -> None:
-        super().__init__(file)
-        self._encoder = self._rows = _Rows(rank)
-
-    def append(self, cells: Iterable[Any]) -> None:
-        super().append(self._rows.of(cells))
-
-
-class _EndedRow(msgspec.Struct, array_like=True, gc=False):
-    kind: int | None
-    at_ns: int
-    lane: int
-    span: int
-
-
-class _BeganRow(_EndedRow):
-    label: int
-
-
-class _Rows(RowEncoder):
-    def __init__(self, rank: int) -> None:
-        super().__init__()
-        lane, label = Lane(rank), Label("")
-        self._began = self._row_of[SpanBegan](SpanBegan(0, lane, 0, label))[0]
-        self._ended = self._row_of[SpanEnded](SpanEnded(0, lane, 0))[0]
-        self._lanes = LazyTable[str, int](lambda name: self._numbers[Lane][Lane(rank, 0, name)])
-        self._labels = LazyTable[str, int](lambda name: self._numbers[Label][Label(name)])
-
-    def of(self, cells: Iterable[Any]) -> list[Any]:
-        began, ended, lanes, labels = self._began, self._ended, self._lanes, self._labels
-        row_of, epoch_ns, cell = self._row_of, tape.EPOCH_NS, iter(cells)
-        return [
-            row_of[type(what)](what)
-            if lane is None
-            else _EndedRow(ended, at_ns + epoch_ns, lanes[lane], span)
-            if what is None
-            else _BeganRow(began, at_ns + epoch_ns, lanes[lane], span, labels[what])
-            for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True)
-        ]
-
-    def encode(self, rows: Iterable[Any]) -> bytes:
-        kinds, names = (msgspec.Raw(self._pack(new)) for new in (self._new_kinds, self._new_names))
-        self._new_kinds, self._new_names = [], []
-        return msgspec.msgpack.encode((kinds, names, rows))

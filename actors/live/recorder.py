@@ -185,12 +185,12 @@ def log_name(rank: int) -> str:
 def recording(path: os.PathLike[str] | str) -> Iterator[Path]:
     rank, world = rank_and_world()
     wanted = Path(path)
-    if os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path):  # noqa: PTH112, which never raises
+    if os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(wanted):  # noqa: PTH112, which never raises
         wanted /= log_name(rank)
     try:
         log = _new_log(wanted, rank, world)
-    except OSError as error:
-        warn(f"cannot write {wanted}: {error.strerror}. The program goes on without it.")
+    except (OSError, ValueError) as error:
+        warn(f"cannot write {wanted}: {getattr(error, 'strerror', error)}. The program goes on without it.")
         log = None
     if log is None:
         yield wanted

@@ -1,58 +1,23 @@
 """Replays a folder's logs while they are being written."""
 
+import io
 import os
-import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
 
 from headtail.actors.runtime import Runtime, collector_paused
 from headtail.events.errors import InputError
-from headtail.events.log import MAX_CHUNK_BYTES, LogReader, LogState, looks_like_log
-from headtail.events.messages import Message
+from headtail.events.log import LogReader, LogState
 
 _READ_BYTES = 1 << 18  # of each log in turn, since a collective is held until all its members have been read
-_HEADER_BYTES = _FRAME_BYTES = 16
-_LENGTH = struct.Struct("<I")
 
 
 class GrowingLog:
-    """Lets a LogReader see whole chunks only: it would take any other for the torn end."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
         self.offset = 0
-        self._unread = bytearray()
-        self._header_bytes = _HEADER_BYTES
-        self._reader = LogReader(cast(IO[bytes], self), path)
-        self._batches = iter(self._reader)
-
-    @property
-    def complete(self) -> bool:
-        return self._reader.state is LogState.COMPLETE
-
-    def read(self, size: int) -> bytes:
-        taken = bytes(self._unread[:size])
-        del self._unread[:size]
-        return taken
-
-    def feed(self, more: bytes) -> Iterator[list[Message]]:
-        self.offset += len(more)
-        self._unread += more
-        while self._has_chunk() and (batch := next(self._batches, None)) is not None:
-            self._header_bytes = 0
-            yield batch
-
-    def _has_chunk(self) -> bool:
-        """Or something that the reader will refuse."""
-        after_frame = len(self._unread) - self._header_bytes - _FRAME_BYTES
-        if after_frame < 0:
-            return False
-        if self._header_bytes and not looks_like_log(bytes(self._unread[:_HEADER_BYTES])):
-            return True
-        (length,) = _LENGTH.unpack_from(self._unread, self._header_bytes)
-        return not 0 < length <= MAX_CHUNK_BYTES or after_frame >= length + 4
+        self.reader = LogReader(io.BytesIO(), path)
 
 
 class Follower:
@@ -64,7 +29,7 @@ class Follower:
 
     @property
     def complete(self) -> bool:
-        return bool(self.logs) and all(log.complete for log in self.logs.values())
+        return bool(self.logs) and all(log.reader.state is LogState.COMPLETE for log in self.logs.values())
 
     def catch_up(self) -> None:
         found = {(path, status.st_ino): status for path, status in self._find()}
@@ -101,6 +66,7 @@ class Follower:
                 more = file.read(_READ_BYTES) if os.fstat(file.fileno()).st_ino == inode else b""
         except FileNotFoundError:
             return False
-        for batch in log.feed(more):
+        log.offset += len(more)
+        for batch in log.reader.read_on(more):
             self.runtime.post(batch)
         return bool(more)

@@ -8,8 +8,8 @@ from live_jobs import finished, of_kind, script, span_counts, span_names
 import headtail
 from headtail.actors.live import recorder, tape
 from headtail.actors.live.log import LiveLog
-from headtail.events.messages import Ending, RecordEnded, RecordStarted, Remark
-from headtail.events.values import Lane
+from headtail.events.messages import Ending, RecordEnded, RecordStarted, Remark, SpanBegan, SpanEnded
+from headtail.events.values import Label, Lane
 
 
 def run(folder, text):
@@ -163,3 +163,26 @@ def test_a_forked_child_neither_adds_to_the_log_nor_ends_it(tmp_path):
     assert headtail.load(tmp_path / "parent.htl").summary.complete
     assert span_counts(tmp_path / "parent.htl") == {"fork": 5}
     assert span_names(tmp_path / "4.htl") == ["own"]
+
+
+@pytest.mark.parametrize(("path", "logs"), [("", ["rank_0.htl"]), ("a\0b", [])])
+def test_an_odd_path_stops_nothing(tmp_path, monkeypatch, path, logs):
+    monkeypatch.chdir(tmp_path)
+
+    with headtail.record(path), headtail.span("step"):
+        pass
+
+    assert [log.name for log in tmp_path.iterdir()] == logs
+
+
+def test_marks_become_the_messages_that_they_stand_for(tmp_path):
+    log, lane = LiveLog(tmp_path / "job.htl", 3, None), Lane(3, 0, "loader")
+    remark = Remark(5, lane, "between")
+    log.write([10, "loader", 7, "load", *tape.cells_of(remark), 20, "loader", 7, None])
+    log.close(Ending.FINISHED)
+
+    assert list(headtail.load(tmp_path).messages())[1:-1] == [
+        SpanBegan(tape.EPOCH_NS + 10, lane, 7, Label("load")),
+        remark,
+        SpanEnded(tape.EPOCH_NS + 20, lane, 7),
+    ]
