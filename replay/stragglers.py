@@ -23,6 +23,7 @@ _SAMPLE = 9  # ranks from which the noise is judged
 # A delay counts if it is this many times the noise, within these shares of the run.
 _TIMES_NOISE, _LEAST_SHARE, _SURE_SHARE = 5, 0.03, 0.3
 _SHARE_IN_ONE_MEETING = 0.2  # few meetings say little about the noise
+_TIMES_NOISE_BESIDE_LUCK = 3
 
 
 @attrs.frozen
@@ -178,7 +179,9 @@ def _beyond_noise(delays_ns: dict[_Rank, int], peers: list[_Rank]) -> dict[int, 
     least_ns = max(least_ns, min(_TIMES_NOISE * noise_ns, _SURE_SHARE * span_ns))
     suspects = {rank: ns for rank, ns in delays_ns.items() if ns > least_ns}
     numbers = [peer.number for peer in peers]
-    named = _beyond_chance(suspects, peers, _LEAST_SHARE * span_ns) if suspects else ()
+    # Bad luck in rare work and noise in the rest can add up, but are seldom both at their worst.
+    rest_ns = max(_LEAST_SHARE * span_ns, min(_TIMES_NOISE_BESIDE_LUCK * noise_ns, least_ns))
+    named = _beyond_chance(suspects, peers, rest_ns) if suspects else ()
     return {rank.number: Delay(suspects[rank], numbers) for rank in named}
 
 

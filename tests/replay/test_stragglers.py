@@ -98,7 +98,7 @@ def test_one_step_with_much_jitter_names_nobody(tmp_path, ranks):
         assert simulate(tmp_path, one_step(ranks, 30), seed=seed).summary.stragglers == []
 
 
-@pytest.mark.parametrize(("ranks", "jitter", "factor"), [(2, 0, 3), (4, 0, 1.6), (16, 5, 2), (8, 30, 5)])
+@pytest.mark.parametrize(("ranks", "jitter", "factor"), [(2, 0, 2), (4, 0, 1.6), (16, 5, 2), (8, 30, 5)])
 def test_one_step_is_enough_where_the_delay_is_beyond_chance(tmp_path, ranks, jitter, factor):
     scenario = one_step(ranks, jitter, [{"slow": "gemm", "rank": 1, "factor": factor}])
 
