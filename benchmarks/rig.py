@@ -67,8 +67,8 @@ def main():
             compare("training", TRAINING, training, 4, 10, folder),
             compare("training", TRAINING, training, 8, 2000, folder),
             compare("training", TRAINING, training, 1024, 20, folder),
+            compare("the worst case, nothing but awaits", AWAITS_ONLY, awaits_only, 8, 20_000, folder),
         ]
-        compare("the worst case, nothing but awaits", AWAITS_ONLY, awaits_only, 8, 20_000, folder)
         for jobs in (["--jobs", 1], []):
             cost = cost_of(HEADTAIL, "explore", "rare_skip", "-o", folder, *jobs, runs=1)
             row(

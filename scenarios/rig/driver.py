@@ -3,15 +3,19 @@
 import asyncio
 import collections
 import inspect
+import itertools
+import operator
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import attrs
 
 from headtail.actors.host import Action, Host
+from headtail.actors.ops import Op
 from headtail.events.errors import InputError
 from headtail.events.units import format_time
 from headtail.scenarios.rig.language import MAX_KEPT_STEPS, Keys, Language
@@ -35,7 +39,7 @@ class Driver:
         self._line: collections.deque[Action] = collections.deque()
         self._actions: dict[object, Any] = {}
         self._task: asyncio.Task[None] | None = None
-        self._watches: set[asyncio.Future[None]] = set()
+        self._watches: dict[asyncio.Future[None], Op] = {}
         self._no_wait = loop.create_future()
         self._no_wait.set_result(None)
 
@@ -45,13 +49,10 @@ class Driver:
             self._loop.run_ready()
 
         self._line.append(begin)
-        self.host.start(self)
+        # Unlike a generator, this program may run dry and then go on.
+        self.host.start(map(operator.call, itertools.repeat(self._next_action)))
 
-    def __iter__(self) -> Iterator[Action]:
-        return self
-
-    def __next__(self) -> Action:
-        """The host's program. It may run dry and then go on."""
+    def _next_action(self) -> Action:
         if not self._line:
             raise StopIteration
         return self._line.popleft()
@@ -93,8 +94,8 @@ class Driver:
         if not (self.host.paused or self._line):
             self._loop.count_turn()
             return self._no_wait
-        future = self._loop.create_future()
-        self._line.append(partial(self._wake, future))
+        future: asyncio.Future[None] = asyncio.Future(loop=self._loop)  # type: ignore[arg-type]
+        self._line.append(MethodType(self._wake, future))  # as `partial`, at half the cost
         return future
 
     def watch(self, stream: str) -> asyncio.Future[None]:
@@ -102,7 +103,7 @@ class Driver:
         future, simulator = self._loop.create_future(), self.host.simulator
 
         def finished() -> None:
-            self._watches.discard(future)
+            self._watches.pop(future, None)
             simulator.call_at(simulator.now_ns, partial(self._wake, future))
 
         def follow() -> None:
@@ -110,19 +111,25 @@ class Driver:
             if last is None or last.done:
                 finished()
             else:
+                self._watches[future] = last
                 last.followers.append(_Follower(finished))
 
-        self._watches.add(future)
         self.do(follow)
         return future
 
-    @property
-    def finished(self) -> bool:
-        return self._task is not None and self._task.done() and not self.host.paused
+    def conclude(self) -> None:
+        """Nothing can move any more. A worker that still watches a stream waits for it, as a sync would."""
+        host = self.host
+        host.finished = self._task is not None and self._task.done() and not host.paused
+        if not (host.finished or host.paused):
+            host.wait_for(self._watched())
+
+    def _watched(self) -> list[Op]:
+        return [op for future, op in self._watches.items() if not future.cancelled()]
 
     def stranded_at(self) -> str | None:
         """Where the worker stands, if it waits for something other than its host or its streams."""
-        if self._task is None or self._task.done() or self.host.paused or self._watches:
+        if self._task is None or self._task.done() or self.host.paused or self._watched():
             return None
         place = "its start"
         waiting: object = self._task.get_coro()

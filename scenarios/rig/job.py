@@ -8,8 +8,10 @@ from headtail.actors.group import Group
 from headtail.actors.stream import Stream
 from headtail.events.errors import InputError, nearest
 from headtail.events.messages import Message
+from headtail.events.rig import WorkerWaits
 from headtail.events.units import name_ranks, parse_time
-from headtail.events.values import GroupId
+from headtail.events.values import GroupId, Lane
+from headtail.replay.diagnosis import diagnose
 from headtail.replay.run import Run
 from headtail.scenarios.launcher import set_up
 from headtail.scenarios.layout import WORLD
@@ -76,13 +78,14 @@ class Job(Stage, FaultVerbs):
         self._move(math.inf)
         stranded = {driver.host.rank: place for driver in self._drivers if (place := driver.stranded_at())}
         for driver in self._drivers:
-            driver.host.finished = driver.finished
+            driver.conclude()
         self._simulator.finish()
         self._stop_workers()
+        unexplained = self._explain_waits(stranded)
         run = super().finish()
         self._loop.raise_unheard()
-        if stranded and not self._simulator.timed_out:
-            _blame_outside(stranded, run)
+        if unexplained:
+            raise unexplained
         self._language.check_names(self._simulator.hosts)
         return run
 
@@ -139,21 +142,25 @@ class Job(Stage, FaultVerbs):
             self.close()
             raise
 
+    def _explain_waits(self, stranded: dict[int, str]) -> InputError | None:
+        """Workers may well wait for one that hung. Otherwise the rig has no say in what they wait for."""
+        if not stranded:
+            return None
+        culprits = diagnose(self._runtime, midway=False).culprits
+        if set(culprits) - stranded.keys():
+            self._runtime.post([WorkerWaits(self.now_ns, Lane(rank)) for rank in stranded])
+        elif not self._simulator.timed_out:
+            place = stranded[min(culprits or stranded)]
+            ranks = name_ranks(rank for rank in stranded if stranded[rank] == place)
+            return InputError(
+                f"the worker of {ranks} awaits something that nothing in the rig will finish, at {place}",
+                "Await only the host, and asyncio objects that other workers set; the test's own loop stands still",
+            )
+        return None
+
     def _stop_workers(self) -> None:
         if not self._stopped:
             self._stopped = True
             for driver in self._drivers:
                 driver.over = driver.host.paused = driver.host.stopped = True
             self._loop.cancel_tasks()
-
-
-def _blame_outside(stranded: dict[int, str], run: Run) -> None:
-    """Workers may well wait for one that hung. Otherwise the rig has no say in what they wait for."""
-    culprits = run.diagnosis.culprits
-    if stranded.keys() >= set(culprits):
-        rank = min(culprits or stranded)
-        ranks = name_ranks(other for other, place in stranded.items() if place == stranded[rank])
-        raise InputError(
-            f"the worker of {ranks} awaits something that nothing in the rig will finish, at {stranded[rank]}",
-            "Await only the host, and asyncio objects that other workers set; the test's own loop stands still",
-        )

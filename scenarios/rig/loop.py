@@ -15,6 +15,8 @@ from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn
 
+import msgspec
+
 from headtail.actors.simulator import Simulator
 from headtail.events.errors import InputError
 from headtail.events.units import MAX_TIME_NS
@@ -28,20 +30,15 @@ class _Failed(Exception):
     """Unwinds the simulator, whose frames are no part of a worker's traceback."""
 
 
-class _Callback(list[Any]):
-    """A function, its arguments and its context. asyncio's own Handle would double the cost of an `await`."""
+class _Callback(msgspec.Struct):
+    """asyncio's own Handle would double the cost of an `await`."""
 
-    __slots__ = ()
-
-    def cancel(self) -> None:
-        self[:2] = bool, ()
-
-
-class _Timer(_Callback):
-    withdraw: Callable[[], None] | None = None
+    call: tuple[Any, ...]  # a function and its arguments
+    context: contextvars.Context
+    withdraw: Callable[[], None] | None = None  # of a timer
 
     def cancel(self) -> None:
-        super().cancel()
+        self.call = (bool,)
         if self.withdraw:
             self.withdraw()
 
@@ -56,7 +53,6 @@ class VirtualLoop:
         self._workers = len(simulator.hosts)
         self._most_idle_turns = MAX_IDLE_TURNS + 100 * len(simulator.hosts)
         self._turns = self._sent = 0
-        self.create_future: Callable[[], asyncio.Future[None]] = partial(asyncio.Future, loop=self)  # type: ignore[arg-type]
 
     def run(self, action: Callable[[], None]) -> None:
         """Does something that may wake workers, and raises what one of them raises."""
@@ -88,8 +84,8 @@ class VirtualLoop:
         """Runs every task that can go on at this moment."""
         ready = self._ready
         while ready:
-            function, arguments, context = ready.popleft()
-            context.run(function, *arguments)
+            callback = ready.popleft()
+            callback.context.run(*callback.call)
             self._turns += 1
             if self._turns > self._most_idle_turns:
                 self._check_progress()
@@ -107,8 +103,8 @@ class VirtualLoop:
                 self._cancel_unfinished()
                 for _ in range(10 * (len(self._ready) + 1)):
                     if self._ready:
-                        function, arguments, context = self._ready.popleft()
-                        context.run(function, *arguments)
+                        callback = self._ready.popleft()
+                        callback.context.run(*callback.call)
         self._failure = None
 
     def start_worker(self, coroutine: Any, name: str) -> asyncio.Task[None]:
@@ -148,10 +144,8 @@ class VirtualLoop:
     def time(self) -> float:
         return self._simulator.now_ns / 1e9
 
-    def call_soon(self, function: Any, *arguments: Any, context: Any = None) -> _Callback:
-        callback = _Callback(
-            (function, arguments, contextvars.copy_context() if context is None else context)
-        )
+    def call_soon(self, *call: Any, context: Any = None) -> _Callback:
+        callback = _Callback(call, contextvars.copy_context() if context is None else context)
         self._ready.append(callback)
         return callback
 
@@ -161,7 +155,9 @@ class VirtualLoop:
         return self.call_later(when - self.time(), function, *arguments, context=context)
 
     def call_later(self, delay: float, function: Any, *arguments: Any, context: Any = None) -> _Callback:
-        callback = _Timer((function, arguments, contextvars.copy_context() if context is None else context))
+        callback = _Callback(
+            (function, *arguments), contextvars.copy_context() if context is None else context
+        )
         simulator = self._simulator
 
         def ring() -> None:
@@ -173,6 +169,9 @@ class VirtualLoop:
             simulator.call_at(at_ns, ring)
             callback.withdraw = lambda: simulator.cancel(at_ns, ring)
         return callback
+
+    def create_future(self) -> asyncio.Future[None]:
+        return asyncio.Future(loop=self)  # type: ignore[arg-type]
 
     def create_task(self, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=self, **options)  # type: ignore[arg-type]
@@ -196,15 +195,16 @@ class VirtualLoop:
         """Called when the collector gets to it, which is no moment to end a run at."""
         logging.getLogger("asyncio").error(context["message"], exc_info=context.get("exception"))
 
-    def __getattr__(self, name: str) -> Callable[..., NoReturn]:
-        if name.startswith("_") or not hasattr(asyncio.AbstractEventLoop, name):
-            raise AttributeError(name)
 
-        def refuse(*arguments: Any, **options: Any) -> NoReturn:
-            cause = f"a rig's worker runs on virtual time, and cannot wait for threads, sockets or processes ({name})"
-            raise InputError(cause, "Call the function directly, or do this before the run")
+def _refuse(name: str, /, *arguments: Any, **options: Any) -> NoReturn:
+    cause = f"a rig's worker runs on virtual time, and cannot wait for threads, sockets or processes ({name})"
+    raise InputError(cause, "Call the function directly, or do this before the run")
 
-        return refuse
+
+# Not by `__getattr__`, which would slow every other attribute of the loop.
+for _name in vars(asyncio.AbstractEventLoop).keys() - dir(VirtualLoop):
+    if not _name.startswith("_"):
+        setattr(VirtualLoop, _name, staticmethod(partial(_refuse, _name)))
 
 
 @contextlib.contextmanager

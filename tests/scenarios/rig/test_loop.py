@@ -157,6 +157,28 @@ def test_waiting_for_a_worker_that_hung_is_a_hang(rig):
     assert rig.run_sync(worker, ranks=2).diagnosis.headline.startswith("Rank 0 is stuck in gemm")
 
 
+def test_workers_that_watch_a_hung_stream_are_not_blamed(rig):
+    async def worker(host):
+        if host.rank != 2:
+            host.collective("all_reduce", time="1ms")
+        await host.done()
+
+    found = rig.run_sync(worker, ranks=4).diagnosis
+
+    assert (found.culprits, found.victims) == ([2], [0, 1, 3])
+
+
+def test_a_watch_that_was_given_up_explains_no_wait(rig):
+    async def worker(host):
+        if host.rank == 0:
+            host.collective("all_reduce", time="1ms")
+            host.done().cancel()
+        await never_set()
+
+    with pytest.raises(headtail.InputError, match="ranks 0, 1 awaits something"):
+        rig.run_sync(worker, ranks=2)
+
+
 def test_a_task_that_outlives_the_workers_does_not_keep_the_run_going(rig):
     async def worker(host):
         host.heartbeat = asyncio.create_task(polling(lambda: asyncio.sleep(0.001)))
