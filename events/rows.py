@@ -9,7 +9,7 @@ would cost more than all the actors' work. Only the names of our own classes' fi
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import attrs
 import msgpack
@@ -36,7 +36,7 @@ class RowEncoder:
         self._new_kinds: list[tuple[str, list[str]]] = []
         self._new_names: list[object] = []
         self._name_count = 0
-        self.kind_numbers: LazyTable[type, int] = LazyTable(self._define_kind)
+        self._kind_numbers: LazyTable[type, int] = LazyTable(self._define_kind)
         self.name_numbers: LazyTable[Any, LazyTable[Any, int]] = (
             LazyTable(  # by a field's type, then its value
                 lambda _: LazyTable(self._define_name)
@@ -47,6 +47,13 @@ class RowEncoder:
     def rows(self, messages: Iterable[Message]) -> list[Row]:
         row_of = self.row_of
         return [row_of[type(message)](message) for message in messages]
+
+    def row_type(self, kind: type[Message]) -> Callable[..., Row]:
+        """Takes the cells in the order of `kind`'s fields. Unlike tuples, its rows never set off the collector."""
+        fields, tag = list(attrs.fields_dict(kind)), self._kind_numbers[kind]
+        return cast(
+            Callable[..., Row], msgspec.defstruct(kind.__name__, fields, tag=tag, array_like=True, gc=False)
+        )
 
     def encode(self, rows: list[Row]) -> bytes:
         kinds, names = (msgspec.Raw(self._pack_names(new)) for new in (self._new_kinds, self._new_names))
@@ -60,13 +67,13 @@ class RowEncoder:
 
     def _define_kind(self, kind: type) -> int:
         self._new_kinds.append((kind.__name__, list(attrs.fields_dict(kind))))
-        return len(self.kind_numbers)
+        return len(self._kind_numbers)
 
     def _converter(self, kind: type) -> Callable[[Any], Row]:
         fields = attrs.fields(kind)
         cells = (f"m.{f.name}" if _is_integer(f.type) else f"{f.name}_table[m.{f.name}]" for f in fields)
         tables = {f"{field.name}_table": self.name_numbers[field.type] for field in fields}
-        return _function(f"def convert(m): return ({self.kind_numbers[kind]}, {', '.join(cells)})", tables)
+        return _function(f"def convert(m): return ({self._kind_numbers[kind]}, {', '.join(cells)})", tables)
 
 
 class RowDecoder:

@@ -33,7 +33,9 @@ class LiveLog:
         self._file = path.open("xb", buffering=0)
         self._unwritten = io.BytesIO()
         self._writer = LogWriter(self._unwritten)
-        numbers = self._writer.encoder.name_numbers
+        encoder = self._writer.encoder
+        self._began, self._ended = encoder.row_type(SpanBegan), encoder.row_type(SpanEnded)
+        numbers = encoder.name_numbers
         self._lanes = LazyTable[str, int](lambda name: numbers[Lane][Lane(rank, 0, name)])
         self._labels = LazyTable[str, int](lambda name: numbers[Label][Label(name)])
         self._warned = False
@@ -82,15 +84,14 @@ class LiveLog:
 
     def _rows(self, cells: Iterable[Any]) -> list[Row]:
         """A message for each mark, made only to be taken apart, would add half to a span's cost."""
-        encoder, lanes, labels = self._writer.encoder, self._lanes, self._labels
-        began, ended = encoder.kind_numbers[SpanBegan], encoder.kind_numbers[SpanEnded]
-        epoch_ns, cell = tape.EPOCH_NS, iter(cells)
+        began, ended, lanes, labels = self._began, self._ended, self._lanes, self._labels
+        row_of, epoch_ns, cell = self._writer.encoder.row_of, tape.EPOCH_NS, iter(cells)
         return [
-            encoder.row_of[type(what)](what)
+            row_of[type(what)](what)
             if lane is None
-            else (ended, at_ns + epoch_ns, lanes[lane], span)
+            else ended(at_ns + epoch_ns, lanes[lane], span)
             if what is None
-            else (began, at_ns + epoch_ns, lanes[lane], span, labels[what])
+            else began(at_ns + epoch_ns, lanes[lane], span, labels[what])
             for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True)
         ]
 
