@@ -1,5 +1,6 @@
 """The fixture `rig`. Every pytest run loads this module, so the rest of headtail is imported only on use."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -71,14 +72,19 @@ def _account(item: pytest.Item) -> str:
     """What became of the test's latest run, and how to see it again."""
     import click
 
+    from headtail.events.errors import InputError
     from headtail.replay.text.diagnosis import diagnosis_lines
     from headtail.replay.text.layout import plain
+    from headtail.scenarios.rig import Job
 
     rig, folders = item.stash[_IN_USE]
     if rig.latest is None:
         return ""
     seed = f"seed: {getattr(rig.latest, 'seed', rig.seed)}"
     try:
+        if isinstance(rig.latest, Job) and rig.latest.at_rest:  # a snapshot would not show its hang
+            with contextlib.suppress(InputError):
+                rig.latest.finish()
         run = rig.latest.snapshot()
         log = folders.mktemp("headtail") / f"{re.sub(r'[^A-Za-z0-9]+', '_', item.name).strip('_')[:80]}.htl"
         run.save(log)

@@ -174,3 +174,9 @@ class Block:
             raise InputError("two tasks of one host have spans that overlap", "Nest them, as on one thread")
         if not driver.over:
             driver.do(self._end)
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *failure: Any) -> None:
+        self.__exit__(*failure)

@@ -52,6 +52,11 @@ class Job(Stage, FaultVerbs):
     def now_ns(self) -> int:
         return self._simulator.now_ns
 
+    @property
+    def at_rest(self) -> bool:
+        """Whether nothing can move, and only `finish` is left."""
+        return not self._stopped and self._simulator.next_ns is None
+
     def inject(self, fault: Keys) -> None:
         """It strikes steps that hosts give from now on, and its `occurrence` counts from now."""
         self._simulator.inject(self._language.fault(fault))

@@ -8,7 +8,7 @@ from typing import Any, Required, TypedDict
 
 import attrs
 
-from headtail.actors.faults import Fault
+from headtail.actors.faults import Fault, Planted
 from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError, nearest
 from headtail.replay.yaml_file import Walker
@@ -137,9 +137,9 @@ class Language:
 
     def check_names(self, hosts: list[Host]) -> None:
         """A file is checked before it runs; a rig only afterwards. Workers that hung have more steps to come."""
-        planted = (
+        planted = [
             each for host in hosts if host.faults for same in host.faults.planted.values() for each in same
-        )
+        ]
         self._faultable |= self.scenario.names["task"] | {
             each.fault.step for each in planted if each.occurrences
         }
@@ -151,7 +151,10 @@ class Language:
             if all_known:
                 raise problem
             warnings.warn(str(problem), stacklevel=1)
-        for step in self._doubted if all_known else ():
+        if not all_known:
+            return
+        _warn_of_unreached(planted)
+        for step in self._doubted:
             self._check(step)
             for warning in self.scenario.warnings:
                 warnings.warn(warning.partition(": ")[2], stacklevel=1)
@@ -181,6 +184,17 @@ class Language:
     def _check(self, step: Step) -> None:
         self.scenario.warnings.clear()
         step.check(self.scenario)
+
+
+def _warn_of_unreached(planted: list[Planted]) -> None:
+    """Such a fault would let a test pass that has tested nothing."""
+    faults = {
+        id(each.fault): each.fault for each in planted
+    }  # hashing one takes as long as its ranks are many
+    reached = {id(each.fault) for each in planted if each.occurrences >= (each.fault.occurrence or 1)}
+    for fault in (fault for key, fault in faults.items() if key not in reached):
+        place = f"occurrence {fault.occurrence:,} of " if fault.occurrence else ""
+        warnings.warn(f"a fault never struck: its ranks did not reach {place}'{fault.step}'.", stacklevel=1)
 
 
 def read_fault(keys: Keys) -> FaultSpec:

@@ -27,6 +27,12 @@ def test_raises(rig):
         raise KeyError("mine")
     rig.run_sync(broken, ranks=2)
 
+def test_stepped(rig):
+    rig.stall("load", rank=1)
+    job = rig.start(worker, ranks=2)
+    job.advance("1s")
+    assert job.counter(0).progress().tail == 1
+
 def test_leaves_threads(rig):
     rig.stage(threads=True).stream()
 
@@ -56,6 +62,7 @@ def test_a_failing_test_prints_its_diagnosis_seed_and_log(tmp_path):
     assert re.search(
         r"> +raise KeyError\(\"mine\"\)\nE +KeyError: 'mine'\nE +In the worker of rank 0", report
     )
+    assert "Rank 1 never launched" in report.partition("test_stepped")[2]
     assert "scenarios/rig" not in report
     assert not re.search("FAILED.*(threads|none)", report)
     assert 1 < int(re.search(r"(\d+) failed", report)[1]) < 9

@@ -225,6 +225,28 @@ def test_a_fault_can_be_planted_between_steps(rig):
     assert rig.run_sync(trainer, ranks=4).diagnosis.verdict == "healthy"
 
 
+@pytest.mark.parametrize(
+    ("keys", "place"),
+    [({"rank": 0, "occurrence": 2}, "occurrence 2 of 'save'"), ({"rank": 1}, "reach 'save'")],
+)
+def test_a_fault_that_never_struck_earns_a_warning(rig, keys, place):
+    async def worker(host):
+        await host.work("save", time="1ms", ranks=[0])
+
+    rig.stall("save", **keys)
+
+    with pytest.warns(UserWarning, match=place):
+        rig.run_sync(worker, ranks=2)
+
+
+def test_a_span_may_be_entered_with_async_with(rig):
+    async def worker(host):
+        async with host.span("step"):
+            await host.work("load", time="1ms")
+
+    assert rig.run_sync(worker).summary.steps.median_ns == MS
+
+
 def test_a_crashed_worker_goes_no_further(rig):
     reached = []
 
