@@ -15,7 +15,7 @@ from headtail.events.errors import InputError
 from headtail.events.units import MAX_TIME_NS, name_ranks, parse_ranks, shorten
 from headtail.replay.prediction.plan import Plan, Program, Task
 from headtail.replay.prediction.result import Change
-from headtail.replay.text.layout import short_name
+from headtail.replay.text.layout import bare_name, plain, short_name
 
 MAX_FACTOR = 10**6
 
@@ -143,7 +143,7 @@ def select_matching(plan: Plan, scale: Scale) -> Selection:
 def _is_shown_as(name: str, pasted: str) -> bool:
     """Tables shorten a kernel's name, and a user will copy it from there."""
     start, cut, end = pasted.partition("…")
-    whole = short_name(name, len(name) - 1)  # one short, so that it drops the C++ namespaces
+    whole = plain(bare_name(name))
     return whole.startswith(start) and whole.endswith(end) if cut and start else whole == pasted
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from headtail.events.units import shorten
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_NOISE = re.compile(r"^void |\(anonymous namespace\)::|at::native::|std::enable_if<[^>]*>::type ")
+_NOISE = re.compile(r"^void |\(anonymous namespace\)::|at::native::|^std::enable_if<.*?>::type ")
 
 
 def plain(text: str) -> str:
@@ -18,8 +18,22 @@ def plain(text: str) -> str:
 
 
 def short_name(name: str, width: int = 60) -> str:
-    """A kernel's or span's name, without the parts that every C++ name has."""
-    return shorten(plain(name if len(name) <= width else _NOISE.sub("", name)), width)
+    """A kernel's or span's name. Of a long C++ name, the first template arguments say most, so its end goes."""
+    if len(name) <= width or not (bare := bare_name(name)).endswith(">"):
+        return shorten(plain(name if len(name) <= width else bare), width)
+    return plain(bare) if len(bare) <= width else f"{plain(bare)[: width - 1]}…"
+
+
+def bare_name(name: str) -> str:
+    """Without the parts that every C++ name has: common namespaces, and the list of parameters."""
+    name, depth = _NOISE.sub("", name), 0
+    for position in reversed(range(len(name) if name.endswith(")") else 0)):
+        depth += (name[position] == ")") - (name[position] == "(")
+        if not depth:
+            return (
+                name[:position] if re.match(r"[\w>]", name[position - 1 : position]) and "<" in name else name
+            )
+    return name
 
 
 def _styled(code: str, text: str) -> str:

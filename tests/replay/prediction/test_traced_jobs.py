@@ -237,7 +237,7 @@ def test_scaling_an_operator_says_that_its_kernels_stay(tmp_path):
     assert not headtail.whatif(run, {"aten::mm": 0.5, "gemm": 0.5}).warnings
 
 
-@pytest.mark.parametrize("pasted", ["sine_kernel<4, float>(int)", "sine_ker…oat>(int)"])
+@pytest.mark.parametrize("pasted", ["sine_kernel<4, float>", "sine_kernel<4, f…"])
 def test_a_name_can_be_pasted_as_a_table_shows_it(tmp_path, pasted):
     p = Process()
     p.kernel("void at::native::sine_kernel<4, float>(int)", 400)
