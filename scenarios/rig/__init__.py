@@ -7,6 +7,7 @@ from headtail.scenarios.rig.faults import FaultVerbs
 from headtail.scenarios.rig.host import RigHost
 from headtail.scenarios.rig.job import Job, Worker
 from headtail.scenarios.rig.language import JobKeys, Keys, read_fault
+from headtail.scenarios.rig.loop import collecting_seldom
 from headtail.scenarios.rig.stage import Stage
 
 __all__ = ["Job", "Rig", "RigHost", "Stage"]
@@ -36,7 +37,8 @@ class Rig(FaultVerbs):
 
     def run_sync(self, worker: Worker, **keys: Unpack[JobKeys]) -> Run:
         """`run`, for a plain test. The worker may still be a coroutine function."""
-        return self.start(worker, **keys).finish()
+        with collecting_seldom():
+            return self.start(worker, **keys).finish()
 
     def start(self, worker: Worker, **keys: Unpack[JobKeys]) -> Job:
         """A job at time 0, to be moved step by step."""

@@ -56,7 +56,7 @@ class VirtualLoop:
 
     def run(self, action: Callable[[], None]) -> None:
         """Does something that may wake workers, and raises what one of them raises."""
-        with self._in_charge(), _collecting_seldom(), contextlib.suppress(_Failed):
+        with self._in_charge(), collecting_seldom(), contextlib.suppress(_Failed):
             self.run_ready()  # the test may have set an event meanwhile
             action()
         if self._failure:
@@ -208,7 +208,7 @@ for _name in vars(asyncio.AbstractEventLoop).keys() - dir(VirtualLoop):
 
 
 @contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
+def collecting_seldom() -> Iterator[None]:
     """Messages form no cycles, but a worker's own objects may. So the collector is slowed, and not paused."""
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, 200_000), *older)

@@ -106,7 +106,10 @@ def test_each_kind_of_failure_shrinks_to_its_core(rest, ranks, steps):
 
 
 def test_jitter_that_trips_a_timeout_becomes_fixed_times():
-    result, _, _ = shrunk(JOB % ", timeout: 1.8ms")
+    Path("job.yaml").write_text(text := JOB % ", timeout: 1.8ms")
+    late = next(way for way in explore("job.yaml", 30, jobs=1, shrink=False).ways if way.cause)
+
+    result, _, _ = shrunk(text, seeds=1, first_seed=late.seeds[0])
 
     assert result.after.ranks == 2 and "jitter" not in result.text
     assert "time: 3ms" in result.text and "time: 1ms" in result.text
