@@ -1,5 +1,6 @@
 """A rig beside the same program as a scenario file, and the rate at which seeds are explored."""
 
+import gc
 import sys
 import tempfile
 from pathlib import Path
@@ -41,6 +42,12 @@ async def awaits_only(host, steps):
         await host.work("load", time="2ms")
 
 
+def alone(run):
+    """Neither pays for the other's garbage."""
+    gc.collect()
+    return seconds_of(run, 1)
+
+
 def compare(title, body, worker, ranks, steps, folder):
     """The rig's speed, as a share of the file's."""
     path = folder / "job.yaml"
@@ -53,7 +60,7 @@ def compare(title, body, worker, ranks, steps, folder):
         return headtail.simulate(path).summary
 
     assert by_rig() == by_file()
-    in_turn = [(seconds_of(by_rig, 1), seconds_of(by_file, 1)) for _ in range(5)]  # both meet the same load
+    in_turn = [(alone(by_rig), alone(by_file)) for _ in range(5)]  # both meet the same load
     rig_s, file_s = map(min, zip(*in_turn, strict=True))
     job = f"rig: {title}, {ranks:,} ranks, {steps:,} steps"
     row(job, f"{rig_s:.3f} s", f"the scenario file: {file_s:.3f} s", f"{file_s / rig_s:.2f} of its speed")
