@@ -56,6 +56,16 @@ class Joined(Report):
 
 
 @attrs.define(weakref_slot=False)
+class SomeTimedOut(Report):
+    """The text has timeouts that it does not give to a rank, so a rank's silence proves nothing. Any lane will do."""
+
+
+@attrs.define(weakref_slot=False)
+class GroupClosed(Report):
+    """The rank began to destroy a communicator, as a process does on its way out."""
+
+
+@attrs.define(weakref_slot=False)
 class HostNamed(Report):
     host: str
 

@@ -48,7 +48,7 @@ def _to_collect(facts: Facts) -> Iterator[str]:
         yield "Raise TORCH_FR_BUFFER_SIZE: the oldest unfinished ops have left the ring"
     if facts.sources == {Source.TEXT}:
         if any(joined.size and joined.group.name[:1].isalpha() for joined in facts.said(Joined)):
-            yield "Keep ~/ascend/log of every machine, and set HCCL_ENTRY_LOG_ENABLE=1"
+            yield "Keep ~/ascend/log of every machine, and set TORCH_HCCL_TRACE_BUFFER_SIZE=2000"
         else:
             yield "Set TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, so that every rank leaves a dump"
     elif Source.DUMP in facts.sources and not facts.runtime.groups:

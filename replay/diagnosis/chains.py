@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 
-from headtail.events.evidence import HeartbeatAlarm, Joined, LinkFailed
+from headtail.actors.agreement import is_transfer
+from headtail.events.evidence import HeartbeatAlarm, Joined, LinkFailed, SomeTimedOut
 from headtail.events.messages import Ending, Source
 from headtail.events.units import count_of, name_ranks
 from headtail.events.values import GroupId
@@ -51,7 +52,7 @@ def silent_members(graph: WaitGraph) -> Finding | None:
     facts = graph.facts
     ends = [node for node in graph.edges if isinstance(node, End) and node.unheard]
     unheard = {end.rank for end in ends}.union(facts.silent)
-    if len(unheard) > 1 and 2 * len(unheard) >= facts.size:
+    if (len(unheard) > 1 and 2 * len(unheard) >= facts.size) or any(facts.said(SomeTimedOut)):
         ends = [end for end in ends if end.named]
     if not ends:
         return None
@@ -66,19 +67,21 @@ def by_elimination(graph: WaitGraph) -> Finding | None:
     idle = [
         facts.ranks[rank] for rank in range(facts.size if facts.timed_out else 0) if not facts.ranks[rank].ops
     ]
-    if len(idle) != 1 or not idle[0].sources or idle[0].obscured:
+    if len(idle) != 1 or not idle[0].sources or idle[0].obscured or any(facts.said(SomeTimedOut)):
         return None
-    joined: defaultdict[GroupId, list[Joined]] = defaultdict(list)
+    joined: defaultdict[GroupId, dict[int, Joined]] = defaultdict(dict)
     for report in facts.said(Joined):
-        joined[facts.same_group(report.group, report.lane.rank)].append(report)
-    for op in facts.timed_out:
-        if (
-            op.group
-            and op.group in joined
-            and not facts.lists_members(op.group)
-            and _is_short(joined[op.group])
-        ):
-            headline = f"{subject([idle[0].rank], 'never launched')} {op_in_group(op, facts)}"
+        joined[facts.same_group(report.group, report.lane.rank)][report.lane.rank] = report
+    for group, reports in joined.items():
+        ops = [
+            op for rank in reports for op in facts.ranks[rank].ops if op.timeout and op.group in (group, None)
+        ]
+        # Where the members are listed, the text can still hide the peer of a transfer.
+        hidden = [op for op in ops if not facts.lists_members(group) or _hides_its_peer(op)]
+        if hidden and not group.members and _is_short(list(reports.values()), len(facts.members(group))):
+            op = hidden[0]
+            what = f"its side of a transfer in {group_title(group, facts)}"
+            headline = f"Rank {idle[0].rank} never launched {what if _hides_its_peer(op) else op_in_group(op, facts)}"
             roots: list[Node] = [*facts.timed_out]
             return Finding(Verdict.HANG, headline, [idle[0].rank], Cause.NOT_LAUNCHED, roots, inferred=True)
     return None
@@ -90,6 +93,8 @@ def nobody(graph: WaitGraph) -> Finding:
         where = op_in_group(ops[0], facts) if len({(op.group, op.seq) for op in ops}) == 1 else "several ops"
         who = subject([op.rank for op in ops], "timed out")
         return Finding(Verdict.HANG, f"{who} in {where}, and the evidence singles out nobody")
+    if any(facts.said(SomeTimedOut)):
+        return Finding(Verdict.HANG, "An op timed out, and the text does not say on which rank")
     if links := list(facts.said(LinkFailed)):
         who = subject([link.lane.rank for link in links], "could not connect")
         return Finding(Verdict.HANG, f"{who}, and the evidence does not say to whom")
@@ -108,7 +113,7 @@ def nobody(graph: WaitGraph) -> Finding:
         return Finding(
             Verdict.UNKNOWN, f"The heartbeat reports {who}, but no rank waits: the job may be idle"
         )
-    if crashed := [rank for rank in facts.recorded if facts.ranks[rank].crashed]:
+    if crashed := facts.crashed:
         return Finding(Verdict.UNKNOWN, f"{subject(crashed, 'crashed')}, and no rank is seen to wait")
     if not facts.recorded or not all(facts.ranks[rank].has_ops_record for rank in facts.recorded):
         return Finding(Verdict.UNKNOWN, "The input shows no timeout and no unfinished op")
@@ -138,9 +143,13 @@ def _last_cycles(cycles: list[list[Node]], graph: WaitGraph) -> list[list[Node]]
     return [cycle for cycle in cycles if cycle[0] not in upstream]
 
 
-def _is_short(joined: list[Joined]) -> bool:
+def _hides_its_peer(op: OpenOp) -> bool:
+    return op.work.peer is None and (is_transfer(op.work) or op.work.name == "coalesced") and op.seq is None
+
+
+def _is_short(joined: list[Joined], known_size: int) -> bool:
     positions = {report.position for report in joined}
-    return len(positions) < max(2, max(positions) + 1, *(report.size or 0 for report in joined))
+    return len(positions) < max(2, known_size, max(positions) + 1, *(report.size or 0 for report in joined))
 
 
 def _tell_ends(ends: list[End], graph: WaitGraph) -> tuple[Cause | None, str]:
@@ -162,7 +171,9 @@ def _tell_ends(ends: list[End], graph: WaitGraph) -> tuple[Cause | None, str]:
             )
         return first.cause, f"{subject(ranks, 'never launched')} {what}"
     if len(ranks_of(waiting)) > 1:
-        return first.cause, f"{subject(ranks, 'never answered')} its peers' requests to connect"
+        return first.cause, subject(
+            ranks, "did not answer its peers over the network", "did not answer their peers over the network"
+        )
     host = facts.ranks[first.rank]
     what = (
         "crashed"

@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
+from headtail.actors import agreement
 from headtail.actors.agreement import elements, minority
 from headtail.events.evidence import (
     ArgumentRejected,
     CreationFailed,
+    GroupClosed,
     HeartbeatAlarm,
     LinkFailed,
     LinkStage,
@@ -25,16 +27,17 @@ _ABOUT = {"op": "another op", "type": "another type", "size": "another size"}
 
 def disagreement(facts: Facts) -> Finding | None:
     """The earliest collective whose members differ explains all that follows it, even if every call finished."""
-    if facts.sources <= {
-        Source.TRACE
-    }:  # its ops are paired by guesswork, and a job that was traced was running
+    # A trace's ops are paired by guesswork, and a job that was traced was running.
+    if facts.sources <= {Source.TRACE}:
         return None
     all_present = facts.incomplete and not facts.timed_out  # or the first few to launch would be the majority
     found = []
     for group, actor in facts.runtime.groups.items():
         size = len(facts.members(group)) if facts.lists_members(group) else 0
         if first := actor.first_disagreement(size, all_present):
-            found.append((group, *first))
+            in_time = {rank: work for rank, work in first[1].works.items() if not facts.ranks[rank].late}
+            if in_time and (differ := agreement.disagreement(in_time, size)):
+                found.append((group, first[0], differ))
     if not found:
         return None
     group, meeting, differ = min(
@@ -72,7 +75,7 @@ def rejected_argument(facts: Facts) -> Finding | None:
         )
     else:
         headline = f"Ranks disagree on {first.parameter} ({first.own} or {first.other}), with no majority"
-    sides = _sides({rank: f"{first.parameter} {value}" for rank, value in values.items()})
+    sides = _sides({rank: f"{first.parameter} {value}" for rank, value in values.items() if len(values) > 1})
     return Finding(Verdict.MISMATCH, headline, culprits, Cause.MISMATCH, sides=sides)
 
 
@@ -91,12 +94,19 @@ def own_fault(facts: Facts) -> Finding | None:
 def broken_link(facts: Facts) -> Finding | None:
     """A link to a peer that has exited is bound to break, and says nothing of the network."""
 
-    def has_exited(rank: int) -> bool:
+    def has_exited(rank: int, link: LinkFailed) -> bool:
         peer = facts.ranks[rank]
-        return peer.crashed or any(alarm.pulse is Pulse.LOST for alarm in peer.said(HeartbeatAlarm))
+        closed = any((closing.at_ns or math.inf) < (link.at_ns or 0) for closing in peer.said(GroupClosed))
+        return closed or peer.crashed or any(alarm.pulse is Pulse.LOST for alarm in peer.said(HeartbeatAlarm))
 
     links = [link for link in facts.said(LinkFailed) if link.stage is LinkStage.TRAFFIC]
-    live = [link for link in links if link.peer is None or not has_exited(link.peer)]
+    # The heartbeat repeats what a rank's own line says, without the peer.
+    placed = {link.lane.rank for link in links if link.peer is not None}
+    live = [
+        link
+        for link in links
+        if (link.lane.rank not in placed if link.peer is None else not has_exited(link.peer, link))
+    ]
     if not live:
         return None
     culprits = sorted({rank for link in live for rank in (link.lane.rank, link.peer) if rank is not None})

@@ -42,7 +42,7 @@ def waits(graph: WaitGraph, nodes: list[Node]) -> list[Wait]:
 
 def errors(facts: Facts, culprits: list[int]) -> list[Note]:
     """What the culprits last reported or were doing; with no culprit, the ranks that crashed."""
-    ranks = culprits or [rank for rank in facts.recorded if facts.ranks[rank].crashed]
+    ranks = culprits or facts.crashed
     return _notes((rank, text) for rank in ranks for text in _last_words(facts.ranks[rank]))
 
 

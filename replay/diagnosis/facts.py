@@ -27,9 +27,8 @@ from headtail.events.values import GroupId, Lane, Work
 
 R = TypeVar("R", bound=Report)
 
-_LATE_SHARE = (
-    0.75  # of a timeout; a rank that times out so long after the first came only when the rest gave up
-)
+# Of a timeout: a rank that times out so long after the first came only when the rest gave up.
+_LATE_SHARE = 0.75
 _NEEDS_ALL = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
 
 
@@ -42,9 +41,7 @@ class OpenOp:
     reached: bool = False
     batch: int | None = None  # ops of one batch run side by side
     timeout: OpTimedOut | None = None
-    ahead: "list[OpenOp]" = attrs.field(
-        factory=list, repr=False
-    )  # open ops of its own rank that hold it back
+    ahead: "list[OpenOp]" = attrs.field(factory=list, repr=False)  # its rank's open ops that hold it back
 
     @property
     def rank(self) -> int:
@@ -62,6 +59,7 @@ class RankFacts:
     sources: set[Source] = attrs.Factory(set)  # empty for a rank that left nothing
     ends: list[RecordEnded] = attrs.Factory(list)
     broke_off: bool = False
+    late: bool = False  # it launched an op only when its peers had given up
     host: str = ""
     reports: list[Report] = attrs.Factory(list)
     open_spans: list[str] = attrs.Factory(list)
@@ -125,6 +123,10 @@ class Facts:
     def silent(self) -> list[int]:
         recorded = set(self.recorded)
         return [rank for rank in range(self.size) if rank not in recorded]
+
+    @property
+    def crashed(self) -> list[int]:
+        return sorted(rank for rank, facts in self.ranks.items() if facts.crashed)
 
     def members(self, group: GroupId) -> tuple[int, ...]:
         """Those that are known."""
@@ -250,15 +252,17 @@ class Facts:
                 if known := next((o for o in facts.ops if o.group is group), next(iter(facts.ops), None)):
                     known.timeout = timeout
                     known.work = attrs.evolve(known.work, source=known.work.source or op.work.source)
-            elif (
-                timeout
-                and timeout.at_ns
-                and timeout.after_ns
-                and (timeout.at_ns - first_timeout_ns > _LATE_SHARE * timeout.after_ns)
-            ):
+            elif timeout and _is_late(timeout, first_timeout_ns):
+                facts.late = True
                 if group:
                     facts.launched[group, None] = (op.seq or 1) - 1
             else:
                 facts.ops.append(op)
                 if group and op.seq:
                     facts.finished[group] = op.seq - 1
+
+
+def _is_late(timeout: OpTimedOut, first_timeout_ns: int) -> bool:
+    if not timeout.at_ns or not timeout.after_ns:
+        return False
+    return timeout.at_ns - first_timeout_ns > _LATE_SHARE * timeout.after_ns

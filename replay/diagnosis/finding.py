@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from headtail.actors.agreement import is_transfer
-from headtail.events.evidence import DEFAULT_GROUP
+from headtail.events.evidence import DEFAULT_GROUP, TEXT_STREAM
 from headtail.events.units import format_ranks, format_size, name_ranks, shorten
 from headtail.events.values import GroupId, Work
 from headtail.replay.diagnosis.facts import Facts, OpenOp
@@ -52,8 +52,10 @@ def group_title(group: GroupId, facts: Facts) -> str:
 
 
 def op_in_group(op: OpenOp, facts: Facts) -> str:
-    place = f"in {group_title(op.group, facts)}" if op.group else f"on stream {op.lane.name}"
-    return f"{op_title(op.work, op.seq)} {place}"
+    title = op_title(op.work, op.seq)
+    if op.group:
+        return f"{title} in {group_title(op.group, facts)}"
+    return title if op.lane.name == TEXT_STREAM else f"{title} on stream {op.lane.name}"
 
 
 def arguments(work: Work) -> str:

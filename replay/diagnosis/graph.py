@@ -45,6 +45,7 @@ class WaitGraph:
     def __init__(self, facts: Facts, roots: Iterable[Node]) -> None:
         self.facts = facts
         self._gathering_of = _gather(facts.ops)
+        self._heads_known = any(op.reached for op in facts.ops)
         self.edges: dict[Node, list[Node]] = {}
         self.waiters: defaultdict[Node, list[Node]] = defaultdict(list)
         pending = list(roots)[::-1]
@@ -73,9 +74,8 @@ class WaitGraph:
             return [self._gathering_of[op]]
         if op.work.kind is WorkKind.COMM:  # with nobody known to wait for
             return []
-        if (
-            op.work.kind is WorkKind.CONTROL
-        ):  # it waits for an event that the rank's other work may be holding up
+        # It waits for an event that the rank's other work may be holding up.
+        if op.work.kind is WorkKind.CONTROL:
             work = (
                 o for o in self.facts.ranks[op.rank].ops if o.reached and o.work.kind is not WorkKind.CONTROL
             )
@@ -85,17 +85,18 @@ class WaitGraph:
 
     def _of_host(self, host: RankFacts) -> list[Node]:
         links = host.said(LinkFailed)
-        if peers := [link.peer for link in links if link.stage is LinkStage.SETUP and link.peer is not None]:
+        if peers := [link.peer for link in links if link.peer is not None]:
             return [self._absent(self.facts.ranks[peer], named=True) for peer in dict.fromkeys(peers)]
         if Source.SIMULATION in host.sources:
             return [*host.awaited] or [End(Cause.NOT_LAUNCHED, host.rank)]
-        if host.crashed:
-            return [End(Cause.NOT_LAUNCHED, host.rank)]
+        if host.crashed:  # which only its launcher may have reported
+            return [End(Cause.NOT_LAUNCHED if host.sources else Cause.NO_RECORD, host.rank)]
         if host.ops:  # a real host's waits are not recorded, but it cannot get far past its oldest open op
             return [op for op in host.ops if not op.ahead]
         if any(link.stage is LinkStage.SOCKET for link in links):
             return [End(Cause.LINK, host.rank)]
-        return [] if host.obscured else [End(Cause.NOT_LAUNCHED, host.rank)]
+        # One that waits for a connection, without saying to whom, is a waiter like the others.
+        return [] if host.obscured or links else [End(Cause.NOT_LAUNCHED, host.rank)]
 
     def _of_gathering(self, gathering: Gathering) -> list[Node]:
         ops = gathering.ops
@@ -150,8 +151,20 @@ class WaitGraph:
         if self.facts.at_rest or 0 < len(gathering.ops) <= finished:
             sure = self.facts.at_rest or timed_out
             return [End(Cause.STUCK, op.rank, op, if_awaited=not sure) for op in ops]
+        if (
+            self._heads_known
+            and self.facts.lists_members(gathering.group)
+            and len(self.facts.members(gathering.group)) == 1
+        ):
+            # A group of one has no peer whose start would show that this rank is behind.
+            return [End(Cause.STUCK, op.rank, op, if_awaited=True) for op in ops if not op.reached]
+        all_in = len(gathering.ops) == len(self.facts.members(gathering.group))
         suspects = (
-            [op for op in ops if op.timeout and op.timeout.awaited == op.rank and op.rank in named],
+            [
+                op
+                for op in ops
+                if op.timeout and op.timeout.awaited == op.rank and (all_in or op.rank in named)
+            ],
             [op for op in ops if timed_out and not op.timeout and ranks[op.rank].broke_off],
             [op for op in ops if timed_out and ranks[op.rank].crashed],
             [op for op in ops if ranks[op.rank].said(HeartbeatAlarm)],

@@ -12,19 +12,11 @@ from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
 
 TITLE = "UTF-8 text with PyTorch's watchdog lines, HCCL's log lines or duration records"
 
-_SIGNS = (b"ProcessGroupNCCL.cpp", b"WorkNCCL(", b"WorkHCCL(", b"HCCL(", b"Duration record:")
-_RARER_SIGNS = re.compile(rb"\[rank\d+\]:|EI00\d\d\)?:|\(local_rank: \d|RankID:-?\d")
-_NOT_LOGS = (
-    ".py",
-    ".md",
-    ".html",
-    ".ipynb",
-    ".cpp",
-    ".cc",
-    ".h",
-    ".yaml",
-    ".yml",
-)  # though they may quote one
+_SIGNS = re.compile(
+    rb"CCL(?:\(|\.cpp)|\[rank\d+\]:|EI00\d\d\)?:|RankID:-?\d|Notify register|\(local_rank: \d|Duration record:"
+)
+_WORDS = (b"CCL", b"rank", b"EI00", b"RankID", b"Notify", b"Duration")  # much quicker to look for
+_NOT_LOGS = (".py", ".md", ".html", ".ipynb", ".cpp", ".cc", ".h", ".yaml", ".yml")  # they may quote one
 
 
 def claims(file: InputFile) -> bool:
@@ -35,7 +27,7 @@ def claims(file: InputFile) -> bool:
         overlap = b""
         while fresh := stream.read(1 << 20):
             block = overlap + fresh
-            if any(sign in block for sign in _SIGNS) or _RARER_SIGNS.search(block):
+            if any(word in block for word in _WORDS) and _SIGNS.search(block):
                 return True
             overlap = block[-32:]
     return False

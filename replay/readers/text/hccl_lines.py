@@ -7,19 +7,20 @@ Every rank number here is local to its group, as the lines have it. hccl.py make
 
 import contextlib
 import datetime
+import functools
 import re
+from collections import defaultdict, deque
 from pathlib import Path
 
-import attrs
-
-from headtail.replay.readers.text.lines import Line, Meaning, apply, table
+from headtail.replay.readers.text.hccl_process import Event, Process
+from headtail.replay.readers.text.lines import Block, Line, Meaning, apply, table
 
 _TIME = re.compile(r"(20\d\d-\d\d-\d\d)-(\d\d:\d\d:\d\d)\.(\d{3})\.(\d{3})")
 _PID = re.compile(r"HCCL\((\d+),|\bPID: ?(\d+)")
 _FILE_PID = re.compile(r"^(?:plog|device)-(?:parser-)?(\d+)[_-]")
 _LOG_FOLDER = re.compile(r"run|debug|plog|security|device-\d+")
-_LAUNCHER = re.compile(r"\s*\([^()]{0,80}pid=\d+[^()]{0,40}\)")
-_RESTART_AFTER_NS = 5 * 10**9
+_LAUNCHER = re.compile(r"\([^()]{0,80}pid=\d+[^()]{0,40}\)|^ *\d+: |^\[\w+(?:,\d+)?\](?:<\w+>)?:")
+_RANK_IN_HEAD = re.compile(r"-hccl_world_group\]\[(\d{1,6})\]")  # in 2023
 _NUMBER = r"(\d{1,18})"
 _RANK = r"(\d{1,6})\b"
 
@@ -32,104 +33,97 @@ _FIELDS = {
         "identifier": r"identifier\[([^\]]+)\]",
         "server": r"\bserver(?:Id)?\[([^\]%]*)",
         "device": rf"(?:phydevId|\bdevice)\[{_RANK}",
-        "device_ip": r"deviceIp\[([^\]]+)\]",
+        "logical_device": rf"logicDevId\[{_RANK}",
+        "ip": r"deviceIp\[([^\]]+)\]",
         "task": r"taskType\[([^\]]+)\]|, type:([^,]+),",
         "tag": r"\btag(?:\[|:\[?)([^\],]+)",
-        "group": r"\bgroup:\[?([^\],]+)|communicator: ?\[?(?!group:)([^\s\],]+?)\]?\.?$",
+        "group": r"\bgroup:\[?([^\],]+)|communicator: ?\[?(?!group:)([^\s\],]{1,200}?)\]?\.?$",
         "seq": rf"(?:\bindex\[|opIndex:){_NUMBER}",
         "count": rf"\bcount[\[:]{_NUMBER}",
         "dtype": r"dataType[\[:](\w+)",
         "op_type": rf"\bopType:{_NUMBER}",
         "remote": r"(?:remote rank: ?\[|remoteRank:|Waiting peer rank: ?|rankId\[\d+ )(\d{1,10}|local)",
+        "launched_at": r"timeStamp:\[([^\]]{1,40})",
+        "engine": r"\[(AIV)\]",
         "peer": rf"peerRankId\[{_RANK}",
     }.items()
 }
 
 
-@attrs.define
-class Event:
-    """A line that matters, or the lines of one failed task."""
-
-    kind: str
-    at_ns: int | None
-    fields: dict[str, str]
-
-
-@attrs.define
-class Process:
-    pid: str
-    machine: str = ""  # the folder of its logs
-    rank: int | None = None  # global, where the console gives it
-    device: int | None = None  # logical, likewise
-    started_ns: int = 0
-    timeout_s: float | None = None
-    events: list[Event] = attrs.Factory(list)
-
-    def of_kind(self, *kinds: str) -> list[Event]:
-        """Of its last run, if the pid was used again."""
-        return [e for e in self.events if e.kind in kinds and (e.at_ns is None or e.at_ns >= self.started_ns)]
-
-
 class HcclLines:
     def __init__(self) -> None:
         self.processes: list[Process] = []
-        self._by_key: dict[tuple[object, ...], Process] = {}
-        self._speaker: dict[
-            object, Process
-        ] = {}  # by console prefix: whose block a line without a pid continues
-        self._firsts: dict[tuple[int, str], int] = {}
+        self._by_pid: dict[tuple[object, ...], Process] = {}
+        # On the console, by launcher prefix: who wrote last, and the blocks that have yet to name their group.
+        self._last: dict[object, Process] = {}
+        self._unfinished: defaultdict[object, deque[tuple[Process, Event]]] = defaultdict(
+            lambda: deque(maxlen=64)
+        )
+        self._has_signs = False
 
-    def read(self, line: Line) -> None:
-        if "HCCL(" in line.text or "EI00" in line.text or "RankID" in line.text or self._speaker:
-            apply(_LINES, self, line)
+    def read(self, block: Block) -> None:
+        had_signs, self._has_signs = self._has_signs, any(sign in block.text for sign in _SIGNS)
+        if had_signs or self._has_signs:
+            apply(_LINES, self, block)
 
-    def _process(self, line: Line) -> Process:
-        if in_name := _FILE_PID.match(line.path.name):
-            folder = next(
-                (f for f in line.path.absolute().parents if not _LOG_FOLDER.fullmatch(f.name)), Path()
+    def _process(self, line: Line, rank: int | None = None) -> Process:
+        if in_file := _log_file(line.path):
+            folder, pid, machine = in_file
+            if (folder, pid) not in self._by_pid:
+                self._by_pid[folder, pid] = self._new(Process(pid, machine))
+            return self._by_pid[folder, pid]
+        prefix, rank = _prefix(line), line.rank if rank is None else rank
+        if found := _PID.search(line.text):
+            pid = found[1] or found[2]
+            process = self._by_pid.get((line.path, pid, rank))
+            last = self._by_pid.get((line.path, pid, None))
+            if process is None:  # two machines may use one pid
+                process = last if last and last.rank is None else self._new(Process(pid))
+            self._by_pid[line.path, pid, rank] = self._by_pid[line.path, pid, None] = self._last[prefix] = (
+                process
             )
-            machine = folder.parent.name if folder.name in ("process_log", "log") else folder.name
-            return self._known((folder, in_name[1]), Process(in_name[1], machine))
-        launcher = _LAUNCHER.match(line.text)
-        prefix = line.rank, launcher and launcher[0]
-        if pid := _PID.search(line.text):
-            key = line.path, line.rank, pid[1] or pid[2]
-            self._speaker[prefix] = self._known(key, Process(pid[1] or pid[2], rank=line.rank))
-        elif prefix not in self._speaker:
-            self._speaker[prefix] = self._known((line.path, prefix), Process("", rank=line.rank))
-        return self._speaker[prefix]
+        elif prefix not in self._last:
+            self._last[prefix] = self._new(Process(""))
+        if rank is not None:
+            self._last[prefix].rank = rank
+        return self._last[prefix]
 
-    def _known(self, key: tuple[object, ...], new: Process) -> Process:
-        if key not in self._by_key:
-            self._by_key[key] = new
-            self.processes.append(new)
-        return self._by_key[key]
+    def _new(self, process: Process) -> Process:
+        self.processes.append(process)
+        return process
 
-    def _add(self, kind: str, line: Line, fields: dict[str, str]) -> None:
-        self._process(line).events.append(Event(kind, _time_ns(line.text), fields))
-
-    def _note_once_a_run(self, what: str, line: Line) -> None:
-        process, at_ns = self._process(line), _time_ns(line.text) or 0
-        if at_ns - self._firsts.setdefault((id(process), what), at_ns) > _RESTART_AFTER_NS:
-            process.started_ns = max(process.started_ns, at_ns - _RESTART_AFTER_NS)
+    def _add(self, kind: str, line: Line, fields: dict[str, str]) -> Event:
+        process, event = self._process(line), Event(kind, time_ns(line.text), fields)
+        process.events.append(event)
+        if in_head := _RANK_IN_HEAD.search(line.text):
+            process.likely_rank = int(in_head[1])
+        return event
 
     def _on_rank_id(self, match: re.Match[str], line: Line) -> None:
-        process, rank = self._process(line), int(match["rank"])
-        if process.rank not in (None, rank):  # the same pid, on another machine
-            del self._by_key[line.path, line.rank, process.pid]
-            process = self._process(line)
-        process.rank, process.device = rank, int(match["device"])
+        before = self._last.get(_prefix(line))
+        process = self._process(line, int(match["rank"]))
+        process.device = int(match["device"])
+        if before and not before.pid:  # this line follows its block
+            process.events += before.events
+            before.events = []
+
+    def _on_block(self, match: re.Match[str], line: Line) -> None:
+        """A block without a pid is that of whoever wrote last, unless that one has had its own."""
+        last = self._last.get(_prefix(line))
+        if last and last.events and line.rank is None and not _PID.search(line.text):
+            self._last[_prefix(line)] = self._new(Process(""))
 
     def _on_timeout_setting(self, match: re.Match[str], line: Line) -> None:
         self._process(line).timeout_s = float(match[1])
-        self._note_once_a_run("timeout", line)
 
     def _on_init(self, match: re.Match[str], line: Line) -> None:
-        fields = {"identifier": "hccl_world_group"} | _fields(line.text)
+        fields = {"identifier": "hccl_world_group", "form": match[0]} | _fields(line.text)
         self._add("setup" if "SetupAgent" in match[0] else "init", line, fields)
 
     def _on_task(self, match: re.Match[str], line: Line) -> None:
-        self._add("task", line, _fields(line.text))
+        task = self._add("task", line, _fields(line.text))
+        if "HCCL(" not in line.text and "position" not in task.fields:
+            self._unfinished[_prefix(line)].append((self._process(line), task))
 
     def _on_more_of_task(self, match: re.Match[str], line: Line) -> None:
         task = next((event for event in reversed(self._process(line).events) if event.kind == "task"), None)
@@ -138,41 +132,81 @@ class HcclLines:
         else:
             self._on_task(match, line)
 
+    def _on_end_of_block(self, match: re.Match[str], line: Line) -> None:
+        """Blocks interleave. This ends the one whose rank fits, or else the oldest."""
+        fields, blocks = _fields(line.text), self._unfinished[_prefix(line)]
+        if blocks and not _TASK_START.search(line.text):
+            block = next(
+                (block for block in blocks if str(block[0].rank) == fields.get("position")), blocks[0]
+            )
+            blocks.remove(block)
+            block[1].fields = fields | block[1].fields
+
+
+@functools.lru_cache(maxsize=1)
+def _log_file(path: Path) -> tuple[Path, str, str] | None:
+    """The folder, the pid and the machine of a file that HCCL has named."""
+    if not (in_name := _FILE_PID.match(path.name)):
+        return None
+    folder = next((f for f in path.absolute().parents if not _LOG_FOLDER.fullmatch(f.name)), Path())
+    machine = next(
+        (name for name in reversed(folder.parts) if name not in ("process_log", "log", "ascend")), ""
+    )
+    return folder, in_name[1], machine
+
+
+def _prefix(line: Line) -> object:
+    launcher = _LAUNCHER.search(line.text, 0, 160)
+    return line.path, line.rank, launcher and launcher[0]
+
 
 def _event(kind: str) -> Meaning:
-    """The line is an event of that kind, whose fields are the pattern's named groups."""
+    """Each match is an event of that kind, whose fields are the pattern's named groups."""
 
-    def add(reader: HcclLines, match: re.Match[str], line: Line) -> None:
-        reader._add(kind, line, {key: value for key, value in match.groupdict().items() if value is not None})
+    def add(reader: HcclLines, first: re.Match[str], line: Line) -> None:
+        for match in first.re.finditer(line.text):
+            reader._add(
+                kind, line, {key: value for key, value in match.groupdict().items() if value is not None}
+            )
 
     return add
 
 
-_ADDRESS = r"(?P<server>[^\[\]%/]*)(?:%[^\[\]/]*)?/(?P<device>\d{1,6})\]"
-_END = r"server[ \[](?P<server>[^\],%]*)[^,]{0,40}, ?device(?:Id\[| ID )(?P<device>\d{1,6})"
+_SIGNS = ("HCCL(", "EI00", "RankID", "Notify register")
+_TASK_START = re.compile(r"base information(?: is |: )|Waiting peer rank")
+_SERVER = r"(?P<server>[^\[\]%/ ]{0,80})(?:%[^\[\]/]{0,40})?/(?P<device>\d{1,6})"
+_END = r"server[ \[](?P<server>[^\],%]{0,80})[^,]{0,40}, ?device(?:Id\[| ID )(?P<device>\d{1,6})\]?(?:, ?device(?:Ip\[| IP )(?P<ip>[\w.:]{0,60}\w))?"
+_VALUE = r"[^\],]{0,200}"
 _LINES = table(
     ("RankID", r"Device:(?P<device>\d{1,6}), RankID:(?P<rank>\d{1,6})\)", HcclLines._on_rank_id),
+    ("EI00", r"EI00\d\d\)?:", HcclLines._on_block),
     ("HCCL_EXEC_TIMEOUT set", r"HCCL_EXEC_TIMEOUT set by \w+ to \[(\d{1,9}(?:\.\d+)?)\]", HcclLines._on_timeout_setting),
     ("rank[", r"Entry-HcclCommInit\w*:ranks|SetupAgent rankNum|hcclCommInitInfo:|hcom init by \w+ success", HcclLines._on_init),
-    ("information", r"base information is |EI0002\)?:", HcclLines._on_task),
-    ("information", r"(?:para|groupRank|opData) information is |group information: |communicator: ", HcclLines._on_more_of_task),
-    ("|", r"\| +(?P<ip>[\w.:]+)\((?P<peer>\d{1,6})\) +\|(?: +\d+ +\|)? +[\w.:]+\((?P<own>\d{1,6})\) .*\| *(?:time out|no connect)", _event("link")),
+    ("HcclCommDestroy", r"Entry-HcclCommDestroy", _event("closed")),
+    ("information", _TASK_START.pattern, HcclLines._on_task),
+    ("information is", r"(?:para|groupRank|opData) information is ", HcclLines._on_more_of_task),
+    ("group information: ", r"group information: ", HcclLines._on_end_of_block),
+    ("communicator: ", r"communicator: ", HcclLines._on_end_of_block),
+    (") ", r"\| +(?P<ip>[\w.:]+)\((?P<peer>\d{1,6})\) +\|(?: +\d+ +\|)? +[\w.:]+\((?P<own>\d{1,6})\) .{0,80}\| *(?:time out|no connect)", _event("link")),
     ("p2p timeout", r"connected p2p timeout.{0,80}remote physic id:(?P<device>\d{1,6})", _event("link")),
-    ("Transport init error", r"Transport init error.{0,200}remoteUserrank\[(?P<peer>\d{1,6})\]-remoteIpAddr\[(?:" + _ADDRESS + ")?", _event("link")),
+    ("Transport init error", r"Transport init error.{0,200}remoteUserrank\[(?P<peer>\d{1,6})\]-remoteIpAddr\[(?:" + _SERVER + ")?", _event("link")),
     ("dstRank", r"fails to connect to dstRank \(" + _END, _event("link")),
     ("socket times out", r"Getting socket times out", _event("link")),
     ("establish timeout", r"wait socket establish timeout", _event("link")),
-    ("[Recv][RaSocket]", r"\[Recv\]\[RaSocket\]", _event("socket")),
-    ("tag[", r"^(?=.*\[ERROR\]).*?\btag\[(?P<tag>[^\]]+)\]", _event("failed op")),
-    ("cqe error", r"cqe error status.{0,300}remoteIP\{" + _END + r"(?:\],deviceIp\[(?P<ip>[^\]]+))?", _event("cqe")),
-    ("Peer information", r"Peer information: " + _END + r"(?:, device IP (?P<ip>[\w.:]*\w))?", _event("cqe")),
-    ("check fail", r"CMD information (?P<parameter>\w+) check fail\. local\[(?P<own>[^\]]*)\], remote\[(?P<other>[^\]]*)\]", _event("conflict")),
-    ("inconsistent between", r"parameter \[?(?P<parameter>\w+)\]?, local (?:rank )?\[?(?P<own>[^\],]*)\]?, remote (?:rank )?\[?(?P<other>[^\],]*?)\]?\.?(?:\s|$)", _event("conflict")),
-    ("HcclCommInit", r"HcclCommInit\w* failed", _event("creation")),
+    ("[Recv][RaSocket]", r"\[ERROR\].{0,300}\[Recv\]\[RaSocket\]", _event("socket")),
+    ("[ERROR]", r"^(?=.{0,200}\[ERROR\]).{0,1000}?\btag\[(?P<tag>[^\]]{1,200})\]", _event("failed op")),
+    ("cqe error", r"cqe error status.{0,300}remoteIP\{" + _END, _event("cqe")),
+    ("Peer information", r"Peer information: " + _END, _event("cqe")),
+    ("localInfo", r"localInfo\{" + _END, _event("address")),
+    ("Local information", r"Local information: " + _END, _event("address")),
+    ("srcRank", r"srcRank \(" + _END, _event("address")),
+    ("check fail", rf"CMD information (?P<parameter>\w+) check fail\. local\[(?P<own>{_VALUE})\], remote\[(?P<other>{_VALUE})\]", _event("conflict")),
+    ("inconsistent between", rf"parameter \[?(?P<parameter>\w+)\]?, local (?:rank )?\[?(?P<own>{_VALUE})\]?, remote (?:rank )?\[?(?P<other>{_VALUE}?)\]?\.?(?:\s|$)", _event("conflict")),
+    ("HcclCommInit", r"HcclCommInit\w{0,40} failed", _event("creation")),
     ("EI0015", r"EI0015\)?:", _event("creation")),
-    ("unconnected ranks", r"unconnected ranks: \"?\[(?P<absent>[\d, ]*)\]", _event("creation")),
-    ("crimer rank", r"crimer rank \[" + _ADDRESS + r" status\[(?P<pulse>STUCK|LOST)\]", _event("heartbeat")),
-    ("Cluster Exception", r"Location\[IP/ID\]:\[" + _ADDRESS + r".{0,200}ExceptionType:\[(?:Heartbeat )?(?P<pulse>Stuck|Lost)", _event("heartbeat")),
+    ("unconnected ranks", r"unconnected ranks: ?\"?\[(?P<absent>[\d, ]*)\]", _event("creation")),
+    ("crimer rank", r"crimer rank \[" + _SERVER + r"\] status\[(?P<pulse>STUCK|LOST|ERROR CQE)\]", _event("heartbeat")),
+    ("Cluster Exception", r"Location\[IP/ID\]:\[" + _SERVER + r"\].{0,200}?ExceptionType:\[(?:Heartbeat )?(?P<pulse>Stuck|Lost|Error cqe)", _event("heartbeat")),
 )  # fmt: skip
 
 
@@ -181,7 +215,7 @@ def _fields(text: str) -> dict[str, str]:
     return {name: match[match.lastindex or 0] for name, match in matches if match}
 
 
-def _time_ns(text: str) -> int | None:
+def time_ns(text: str) -> int | None:
     """The lines give local time without a zone. It is read as UTC, which keeps one job's times in order."""
     if match := _TIME.search(text):
         with contextlib.suppress(ValueError):

@@ -1,0 +1,120 @@
+"""The messages of PyTorch's watchdog, from every version.
+
+They are matched with all white space taken out, so that it does not matter how they were wrapped or run together.
+"""
+
+# ruff: noqa: E501 (one pattern to a line)
+
+import re
+from collections.abc import Iterator
+
+import attrs
+
+from headtail.events.units import MAX_RANKS
+from headtail.events.values import GroupId
+
+_REACH = 1_200  # characters that a message, or the prefix before it, may take
+_TAG = re.compile(r"\[(?:PG(?:ID\d+PGGUID)?(?P<name>[^()\[\]]{1,80}?)(?:\((?P<label>[^\[\]]{0,200})\))?)?Rank(?P<position>\d{1,6})\]")  # fmt: skip
+_RANK_BEFORE = re.compile(r"\[rank(\d{1,6})\[?\]:[\w.:]{0,80}(?:\[[EWIF][^\[\]]{1,120}\])?$")
+_TIME_BEFORE = re.compile(r"\[[EWIF](\d\d?)(\d\d)(\d\d):(\d\d):(\d\d)[^\[\]]{1,120}\]$")
+_WORK_FIELD = re.compile(r"(SeqNum|NumelIn|NumelOut|Timeout\(ms\))=(\d{1,20})[,)]")
+_OP_TYPE = re.compile(r"OpType=(\w{1,40})[,)]")
+_FOLDED_BY_RAY = re.compile(r"\[repeated(?!1x)\d+xacrosscluster\]")
+_COUNTERS = r"[Ll]astenqueued(?:[NH]CCL)?work:(?P<launched>-?\d{1,18}),lastcompleted(?:[NH]CCL)?work:"
+# What may follow a tag. The first that matches counts.
+_MESSAGES = {
+    "caught": re.compile(r"Watchdogcaughtcollectiveoperationtimeout:Work[NH]CCL(?P<work>\((?:\(ms\)|[^()]){1,300}\)?)"),
+    "blocked": re.compile(r"WorkWork[NH]CCL(?P<work>\((?:\(ms\)|[^()]){1,300}\))timedoutinblockingwait"),
+    "failure": re.compile(r"(?:TimeoutatNCCLwork|[^\[]{0,60}?watchdogatwork(?:sequenceid)?):(?P<seq>\d{1,18})(?:,|PGstatus:)(?:" + _COUNTERS + ")?"),
+    "signal": re.compile(r"Receiveda(?:dump|timeout)signal[^\[]{0,40}?from(?:(?P<own>thislocalrank)|rank(?P<source>\d{1,6}))?[^\[]{1,120}?" + _COUNTERS + r"(?P<finished>-?\d{1,18})\."),
+}  # fmt: skip
+
+
+@attrs.frozen
+class Speaker:
+    rank: int | None  # global
+    position: int  # within the group
+    group: GroupId | None
+    at_s: int  # good only to compare; that of the last line that had a time
+
+
+@attrs.frozen
+class Timeout:
+    """What one message tells of an op that timed out."""
+
+    speaker: Speaker
+    seq: int | None
+    op_type: str = ""
+    counts: tuple[int | None, int | None] = (None, None)  # of elements in and out
+    launched: int | None = None
+    limit_s: int | None = None  # given only by the message that is printed at the moment of the timeout
+
+
+@attrs.frozen
+class Signal:
+    """A rank's counters in the default group, printed because `source` timed out in any group."""
+
+    speaker: Speaker
+    source: int | None
+    launched: int
+    finished: int
+
+
+class WatchdogLines:
+    """Reading a message twice changes nothing, so blocks can overlap."""
+
+    def __init__(self) -> None:
+        self.speakers: set[Speaker] = set()
+        self.timeouts: dict[Timeout, None] = {}
+        self.signals: dict[Signal, None] = {}
+        self.folded = False  # the launcher has left out some ranks' lines as repeats
+        self._before = ""
+        self._at_s = 0
+
+    def read(self, text: str) -> None:
+        text, self._before = self._before + text, text[-_REACH:]
+        if "Rank" not in text:
+            return
+        for speaker, message, quoted in self._messages("".join(text.split())):
+            self.speakers.add(speaker)
+            for kind, pattern in _MESSAGES.items():
+                if match := pattern.match(message):
+                    self._add(kind, match.groupdict(), speaker, quoted)
+                    self.folded |= bool(_FOLDED_BY_RAY.search(message))
+                    break
+
+    def _messages(self, text: str) -> Iterator[tuple[Speaker, str, bool]]:
+        """Each with whether the message before quotes it, as the exception that ended the watchdog."""
+        speaker, end = None, 0
+        for tag in _TAG.finditer(text):
+            before, end = text[max(end, tag.start() - 250) : tag.start()], tag.end()
+            quoted = before.endswith("terminatedwithexception:")
+            if speaker is None or not quoted:
+                speaker = self._speaker(tag, before)
+            if max(speaker.position, speaker.rank or 0) < MAX_RANKS:
+                yield speaker, text[end : end + _REACH], quoted
+
+    def _speaker(self, tag: re.Match[str], before: str) -> Speaker:
+        if time := _TIME_BEFORE.search(before):
+            month, day, hour, minute, second = map(int, time.groups())
+            self._at_s = (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
+        rank = _RANK_BEFORE.search(before)
+        label = "" if tag["label"] in (None, "undefined", "default_pg") else tag["label"]
+        group = GroupId(tag["name"], (), label) if tag["name"] else None
+        return Speaker(int(rank[1]) if rank else None, int(tag["position"]), group, self._at_s)
+
+    def _add(self, kind: str, found: dict[str, str], speaker: Speaker, quoted: bool) -> None:
+        if kind == "signal":
+            source = speaker.position if found["own"] else int(found["source"] or MAX_RANKS)
+            launched, finished = (max(0, int(found[key])) for key in ("launched", "finished"))
+            self.signals[Signal(speaker, source if source < MAX_RANKS else None, launched, finished)] = None
+        elif kind == "failure":
+            self.timeouts[Timeout(speaker, int(found["seq"]), launched=int(found["launched"] or 0))] = None
+        else:
+            # Larger numbers are placeholders.
+            numbers = {key: int(n) for key, n in _WORK_FIELD.findall(found["work"]) if int(n) < 2**62}
+            op_type = "".join(_OP_TYPE.findall(found["work"])[:1])
+            counts = numbers.get("NumelIn"), numbers.get("NumelOut")
+            limit_s = None if quoted else numbers.get("Timeout(ms)", 0) // 1000
+            if op_type or "SeqNum" in numbers:
+                self.timeouts[Timeout(speaker, numbers.get("SeqNum"), op_type, counts, None, limit_s)] = None
