@@ -14,7 +14,7 @@ lint: .venv/installed-test .venv/installed-lint tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy build/tree/headtail
-	cd build/tree && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	cd build/tree && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 # mypy and import-linter see one package only where the five folders are nested as they are installed.
 tree:
