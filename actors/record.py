@@ -2,6 +2,7 @@
 
 from headtail.actors.actor import handles
 from headtail.events.evidence import HostNamed, Report
+from headtail.events.live import Alive
 from headtail.events.messages import Ending, HostWaits, RecordEnded, RecordStarted, Remark
 from headtail.events.values import Lane
 
@@ -12,6 +13,7 @@ class Record:
         self.ends: list[RecordEnded] = []
         self.remarks: list[str] = []
         self.reports: list[Report] = []
+        self.alive_ns = 0  # when a live program was last heard of
         self.host_waits: dict[
             Lane, HostWaits
         ] = {}  # the latest on each stream; over once its op has finished
@@ -23,6 +25,10 @@ class Record:
     @handles(RecordEnded)
     def on_end(self, end: RecordEnded) -> None:
         self.ends.append(end)
+
+    @handles(Alive)
+    def on_alive(self, alive: Alive) -> None:
+        self.alive_ns = alive.at_ns or 0
 
     @handles(Remark)
     def on_remark(self, remark: Remark) -> None:

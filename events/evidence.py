@@ -38,6 +38,11 @@ class OpsLost(Report):
 
 
 @attrs.define(weakref_slot=False)
+class WorkerWaits(Report):
+    """A rig's worker waits for another, as on a queue or a lock. Nothing says for which."""
+
+
+@attrs.define(weakref_slot=False)
 class ProgressReported(Report):
     """The numbers of the last collective that the rank launched in a group, and of the last that finished."""
 

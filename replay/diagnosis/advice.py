@@ -33,6 +33,12 @@ def advice(facts: Facts, finding: Finding) -> Iterator[str]:
             if crashed
             else _BY_CAUSE[finding.cause]
         )
+        if (
+            finding.cause is Cause.NOT_LAUNCHED
+            and not (crashed or finding.roots)
+            and Source.LIVE in facts.sources
+        ):
+            text = "Read `dmesg` on the machine of {who}: the kernel kills a process when memory runs out"
         yield text.format(who=name_ranks(finding.culprits))
     elif finding.verdict is Verdict.MISMATCH:
         yield "Compare the arguments of that call on each side: the record cannot say which is the intended one"

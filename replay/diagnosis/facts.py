@@ -62,6 +62,7 @@ class RankFacts:
     late: bool = False  # it launched an op only when its peers had given up
     host: str = ""
     reports: list[Report] = attrs.Factory(list)
+    alive_ns: int = 0  # when its live log was last heard of
     open_spans: list[str] = attrs.Factory(list)
     last_source_line: str = ""
     ops: list[OpenOp] = attrs.Factory(list)
@@ -153,6 +154,7 @@ class Facts:
         facts.sources.update(start.source for start in record.starts)
         facts.ends += record.ends
         facts.broke_off |= not record.ended
+        facts.alive_ns = max(facts.alive_ns, record.alive_ns)
         facts.host = facts.host or record.host
         facts.reports += record.reports
         facts.open_spans += [began.label.name for began in device.spans.open.values()]

@@ -7,11 +7,13 @@ import attrs
 
 from headtail.actors.agreement import is_transfer
 from headtail.actors.group import Channel, channel_of
-from headtail.events.evidence import HeartbeatAlarm, Joined, LinkFailed, LinkStage, Pulse
+from headtail.events.evidence import HeartbeatAlarm, Joined, LinkFailed, LinkStage, Pulse, WorkerWaits
 from headtail.events.messages import Source
 from headtail.events.values import GroupId, WorkKind
 from headtail.replay.diagnosis.facts import Facts, OpenOp, RankFacts
 from headtail.replay.diagnosis.result import Cause
+
+_SILENCE_NS = 3 * 10**9  # a live log says every second that its rank is alive
 
 
 @attrs.define(eq=False)
@@ -87,6 +89,8 @@ class WaitGraph:
         links = host.said(LinkFailed)
         if peers := [link.peer for link in links if link.peer is not None]:
             return [self._absent(self.facts.ranks[peer], named=True) for peer in dict.fromkeys(peers)]
+        if host.said(WorkerWaits):  # for a rank that the record does not name
+            return []
         if Source.SIMULATION in host.sources:
             return [*host.awaited] or [End(Cause.NOT_LAUNCHED, host.rank)]
         if host.crashed:  # which only its launcher may have reported
@@ -170,8 +174,9 @@ class WaitGraph:
             [op for op in ops if ranks[op.rank].said(HeartbeatAlarm)],
         )
         few = next((some for some in suspects if some and len(some) < len(gathering.ops)), [])
-        if few is suspects[1] and all(ranks[op.rank].broke_off for op in ops):  # all are still running
-            return []
+        if few is suspects[1] and all(ranks[op.rank].broke_off for op in ops):  # all may still be running
+            now_ns = max(ranks[op.rank].alive_ns for op in ops)
+            few = [op for op in few if now_ns - ranks[op.rank].alive_ns > _SILENCE_NS]
         return [End(Cause.STUCK, op.rank, op) for op in few]
 
 

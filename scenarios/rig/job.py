@@ -7,8 +7,8 @@ from functools import partial
 from headtail.actors.group import Group
 from headtail.actors.stream import Stream
 from headtail.events.errors import InputError, nearest
+from headtail.events.evidence import WorkerWaits
 from headtail.events.messages import Message
-from headtail.events.rig import WorkerWaits
 from headtail.events.units import name_ranks, parse_time
 from headtail.events.values import GroupId, Lane
 from headtail.replay.diagnosis import diagnose

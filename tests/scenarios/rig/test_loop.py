@@ -154,7 +154,29 @@ def test_waiting_for_a_worker_that_hung_is_a_hang(rig):
 
     rig.stall("gemm", rank=0)
 
-    assert rig.run_sync(worker, ranks=2).diagnosis.headline.startswith("Rank 0 is stuck in gemm")
+    found = rig.run_sync(worker, ranks=2).diagnosis
+
+    assert (found.headline, found.culprits) == ("Rank 0 is stuck in gemm on stream main", [0])
+
+
+def test_a_worker_that_waits_for_a_hung_one_is_not_blamed_for_what_it_misses(rig, tmp_path):
+    loaded = asyncio.Event()
+
+    async def worker(host):
+        if host.rank == 0:
+            await host.work("load", time="1ms")
+            loaded.set()
+        if host.rank == 1:
+            await loaded.wait()
+        host.collective("all_reduce", time="1ms")
+        await host.sync()
+
+    rig.stall("load", rank=0)
+    run = rig.run_sync(worker, ranks=3)
+    run.save(tmp_path / "run.htl")
+
+    assert (run.diagnosis.culprits, run.diagnosis.cause) == ([0], "not_launched")
+    assert headtail.load(tmp_path).diagnosis == run.diagnosis
 
 
 def test_workers_that_watch_a_hung_stream_are_not_blamed(rig):
