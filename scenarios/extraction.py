@@ -17,7 +17,8 @@ from headtail.events.values import GroupId, Work, WorkKind
 from headtail.replay.diagnosis import judge
 from headtail.replay.diagnosis.facts import Facts
 from headtail.replay.diagnosis.finding import Finding, group_name
-from headtail.replay.diagnosis.graph import Gathering, WaitGraph
+from headtail.replay.diagnosis.graph import WaitGraph
+from headtail.replay.diagnosis.nodes import Gathering
 from headtail.replay.diagnosis.paths import reachable
 from headtail.replay.diagnosis.result import Cause, Verdict
 from headtail.replay.run import Run

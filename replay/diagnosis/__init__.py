@@ -3,7 +3,7 @@
 from headtail.actors.runtime import Runtime
 from headtail.events.messages import Source
 from headtail.events.units import count_of
-from headtail.replay.diagnosis import chains, departures, direct, evidence
+from headtail.replay.diagnosis import chains, departures, direct, evidence, undecided
 from headtail.replay.diagnosis.advice import advice
 from headtail.replay.diagnosis.facts import Facts, OpenOp, RankFacts
 from headtail.replay.diagnosis.finding import Finding
@@ -30,7 +30,7 @@ def judge(runtime: Runtime, midway: bool) -> tuple[Finding, WaitGraph]:
     finding = (
         next(filter(None, (rule(facts) for rule in _DIRECT_RULES)), None)
         or next(filter(None, (rule(graph) for rule in _CHAIN_RULES)), None)
-        or chains.nobody(graph)
+        or undecided.nobody(facts)
     )
     return finding, graph
 

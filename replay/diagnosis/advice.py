@@ -25,25 +25,19 @@ def advice(facts: Facts, finding: Finding) -> Iterator[str]:
     if finding.verdict is Verdict.HEALTHY or facts.sources <= {Source.SIMULATION, Source.TRACE}:
         return
     if finding.culprits and finding.cause:
-        crashed = finding.cause is Cause.NOT_LAUNCHED and all(
-            facts.ranks[r].crashed for r in finding.culprits
-        )
-        text = (
-            "Fix the error of {who}; the timeouts only follow from it"
-            if crashed
-            else _BY_CAUSE[finding.cause]
-        )
-        if (
-            finding.cause is Cause.NOT_LAUNCHED
-            and not (crashed or finding.roots)
-            and Source.LIVE in facts.sources
-        ):
-            text = "Read `dmesg` on the machine of {who}: the kernel kills a process when memory runs out"
-        yield text.format(who=name_ranks(finding.culprits))
+        yield _about_culprits(facts, finding, finding.cause).format(who=name_ranks(finding.culprits))
     elif finding.verdict is Verdict.MISMATCH:
         yield "Compare the arguments of that call on each side: the record cannot say which is the intended one"
-    else:
+    elif not all(facts.ranks[rank].ended(Ending.FINISHED) for rank in facts.recorded):
         yield from _to_collect(facts)
+
+
+def _about_culprits(facts: Facts, finding: Finding, cause: Cause) -> str:
+    if cause is Cause.NOT_LAUNCHED and all(facts.ranks[rank].crashed for rank in finding.culprits):
+        return "Fix the error of {who}; the timeouts only follow from it"
+    if cause is Cause.NOT_LAUNCHED and Source.LIVE in facts.sources and not finding.roots:
+        return "Read `dmesg` on the machine of {who}: the kernel kills a process when memory runs out"
+    return _BY_CAUSE[cause]
 
 
 def _to_collect(facts: Facts) -> Iterator[str]:
@@ -59,7 +53,7 @@ def _to_collect(facts: Facts) -> Iterator[str]:
             yield "Set TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, so that every rank leaves a dump"
     elif Source.DUMP in facts.sources and not facts.runtime.groups:
         yield "Set TORCH_FR_BUFFER_SIZE=2000"
-    elif Source.DUMP in facts.sources and not any(op.reached for op in facts.ops):
+    elif Source.DUMP in facts.sources and not facts.heads_known:
         yield "Set TORCH_NCCL_ENABLE_TIMING=1, which shows whose device never started the op"
     if facts.ops and not lacking and Source.LIVE not in facts.sources:
         yield "If all ranks are in the same op, suspect the network: rerun with NCCL_DEBUG=INFO"

@@ -3,15 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from headtail.actors.agreement import is_transfer
 from headtail.events.evidence import ErrorPrinted, HeartbeatAlarm, Pulse
 from headtail.events.messages import Ending, Source
-from headtail.events.values import Clock, GroupId
-from headtail.replay.diagnosis.chains import ranks_of
+from headtail.events.values import GroupId
 from headtail.replay.diagnosis.facts import Facts, OpenOp, RankFacts
 from headtail.replay.diagnosis.finding import Finding, group_name, op_title
-from headtail.replay.diagnosis.graph import Gathering, Node, WaitGraph
+from headtail.replay.diagnosis.graph import WaitGraph
+from headtail.replay.diagnosis.nodes import Gathering, Node, ranks_of
 from headtail.replay.diagnosis.result import GroupProgress, Note, Wait
 
+_FEW_TRANSFERS = 5  # so many get a row each, which shows the chain along a pipeline
 _PULSES = {
     Pulse.STUCK: "the heartbeat found it outside any op for long",
     Pulse.LOST: "its heartbeat was lost",
@@ -21,11 +23,14 @@ _PULSES = {
 def waits(graph: WaitGraph, nodes: list[Node]) -> list[Wait]:
     """The waits in `nodes`, in their order. Ops that are only queued are left out."""
     folded: dict[tuple[str, str, bool], tuple[set[int], set[int]]] = {}
+    fold_transfers = (
+        sum(isinstance(node, Gathering) and bool(node.channel) for node in nodes) > _FEW_TRANSFERS
+    )
     for node in nodes:
         targets = ranks_of(graph.edges.get(node, []))
         if isinstance(node, Gathering):
             ops = [op for op in graph.waiters[node] if isinstance(op, OpenOp)]
-            title = ops[0].work.call if node.channel else op_title(ops[0].work, node.seq)
+            title = ops[0].work.call if node.channel and fold_transfers else op_title(ops[0].work, node.seq)
             key, ranks = (title, group_name(node.group), bool(targets)), {op.rank for op in ops}
         elif isinstance(node, RankFacts) and targets - {node.rank}:
             key, ranks = ("link setup", "", True), {node.rank}
@@ -74,13 +79,15 @@ def source_lines(facts: Facts, finding: Finding, nodes: list[Node]) -> list[Note
 
 
 def group_progress(facts: Facts, culprits: list[int]) -> list[GroupProgress]:
-    """In numbers of collectives or, in a group that has none, of transfers. The culprits' rows come first."""
-    heads_known = any(op.reached or op.lane.clock is Clock.DEVICE for op in facts.ops)
-    alike: defaultdict[tuple[str, int, int | None, int], list[int]] = defaultdict(list)
+    """The groups in which a culprit is awaited come first, then the others with open ops."""
+    alike: defaultdict[tuple[str, int, int, int], list[int]] = defaultdict(list)
     for rank in facts.recorded:
-        for group, launched, head, tail in _progress(facts.ranks[rank]):
-            alike[group_name(group), launched, head if heads_known else None, tail].append(rank)
-    rows = [GroupProgress(group, ranks, *counts) for (group, *counts), ranks in alike.items()]  # type: ignore[arg-type]
+        for counts in _progress(facts.ranks[rank]):
+            alike[counts].append(rank)
+    rows = [
+        GroupProgress(group, ranks, launched, head if facts.heads_known else None, tail)
+        for (group, launched, head, tail), ranks in alike.items()
+    ]
     blamed, busy = set(culprits), {row.group for row in rows if row.launched > row.tail}
     with_culprit = {row.group for row in rows if row.group in busy and not blamed.isdisjoint(row.ranks)}
     return sorted(
@@ -88,16 +95,16 @@ def group_progress(facts: Facts, culprits: list[int]) -> list[GroupProgress]:
     )
 
 
-def _progress(facts: RankFacts) -> Iterator[tuple[GroupId, int, int, int]]:
-    totals: Counter[GroupId] = Counter()
+def _progress(facts: RankFacts) -> Iterator[tuple[str, int, int, int]]:
+    """A group's collectives and its transfers are counted apart."""
+    totals: Counter[tuple[GroupId, bool]] = Counter()
     for (group, channel), seq in facts.launched.items():
-        if channel is None or (group, None) not in facts.launched:
-            totals[group] += seq
-    for group, launched in totals.items():
-        of_transfers = (group, None) not in facts.launched
-        ops = [op for op in facts.ops if op.group is group and (op.work.peer is not None) == of_transfers]
+        totals[group, channel is not None] += seq
+    for (group, of_transfers), launched in totals.items():
+        ops = [op for op in facts.ops if op.group is group and is_transfer(op.work) == of_transfers]
         tail = facts.finished.get(group, max(0, launched - len(ops)))
-        yield group, launched, tail + sum(op.reached for op in ops), tail
+        name = f"{group_name(group)} send/recv" if of_transfers else group_name(group)
+        yield name, launched, tail + sum(op.reached for op in ops), tail
 
 
 def _notes(texts: Iterable[tuple[int, str]]) -> list[Note]:

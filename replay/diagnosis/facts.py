@@ -1,6 +1,7 @@
 """What the actors know, arranged for judging: each rank's open ops and reports, and each group's members."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar
@@ -11,6 +12,7 @@ from headtail.actors.device import Device
 from headtail.actors.group import Channel
 from headtail.actors.runtime import Runtime
 from headtail.actors.stream import Stream
+from headtail.events.errors import InputError
 from headtail.events.evidence import (
     DEFAULT_GROUP,
     TEXT_STREAM,
@@ -23,7 +25,8 @@ from headtail.events.evidence import (
 )
 from headtail.events.messages import Ending, RecordEnded, Source
 from headtail.events.tables import LazyTable
-from headtail.events.values import GroupId, Lane, Work
+from headtail.events.units import MAX_RANKS
+from headtail.events.values import Clock, GroupId, Lane, Work
 
 R = TypeVar("R", bound=Report)
 
@@ -40,6 +43,7 @@ class OpenOp:
     seq: int | None
     reached: bool = False
     batch: int | None = None  # ops of one batch run side by side
+    may_be_done: bool = False  # only its batch is known to be open, and it has no number to tell by
     timeout: OpTimedOut | None = None
     ahead: "list[OpenOp]" = attrs.field(factory=list, repr=False)  # its rank's open ops that hold it back
 
@@ -107,6 +111,7 @@ class Facts:
         self._add_ops()
         self.ops = [op for facts in self.ranks.values() for op in facts.ops]
         self.timed_out = [op for op in self.ops if op.timeout]
+        self.heads_known = any(op.reached or op.lane.clock is Clock.DEVICE for op in self.ops)
         simulated = self.sources == {Source.SIMULATION}
         # A simulation that ran out of things to do: whatever is open stays open for ever.
         self.at_rest = simulated and not self.incomplete and not self.timed_out
@@ -118,7 +123,12 @@ class Facts:
             start.world or 0 for device in self.runtime.devices.values() for start in device.record.starts
         )
         highest = (max(group.members) + 1 for group in self.runtime.groups if group.members)
-        return max([*worlds, *highest, *(rank + 1 for rank in self.ranks)], default=0)
+        size = max([*worlds, *highest, *(rank + 1 for rank in self.ranks)], default=0)
+        if size > MAX_RANKS:
+            raise InputError(
+                f"the input tells of {size:,} ranks, over the limit of {MAX_RANKS:,}", "Check it for damage"
+            )
+        return size
 
     @functools.cached_property
     def silent(self) -> list[int]:
@@ -225,13 +235,13 @@ class Facts:
     def _add_queue(self, stream: Stream, ops: list[OpenOp]) -> None:
         facts = self.ranks[stream.lane.rank]
         before: list[OpenOp] = []
-        batch: list[OpenOp] = []
-        for op in ops:
-            if not batch or op.batch is None or op.batch != batch[0].batch:
-                before, batch = batch, []
-            batch.append(op)
-            if not op.reached:
-                op.ahead += before
+        for _, members in itertools.groupby(ops, key=lambda op: op if op.batch is None else op.batch):
+            batch = list(members)
+            several_peers = len({op.work.peer for op in batch}) > 1
+            for op in batch:
+                op.ahead += () if op.reached else before
+                op.may_be_done = several_peers and op.seq is None
+            before = batch
         facts.ops += ops
         if done := stream.last_done:
             facts.last_source_line = done.work.source

@@ -9,7 +9,7 @@ from headtail.events.evidence import DEFAULT_GROUP, TEXT_STREAM
 from headtail.events.units import format_ranks, format_size, name_ranks, shorten
 from headtail.events.values import GroupId, Work
 from headtail.replay.diagnosis.facts import Facts, OpenOp
-from headtail.replay.diagnosis.graph import Node
+from headtail.replay.diagnosis.nodes import Node
 from headtail.replay.diagnosis.result import Cause, Side, Verdict
 
 

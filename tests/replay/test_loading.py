@@ -109,3 +109,8 @@ def test_an_exported_hang_does_not_read_back_as_healthy(tmp_path, cli):
     again = headtail.load(tmp_path / "job.json").summary
     assert (again.diagnosis.verdict, again.totals) == ("unknown", run.summary.totals)
     assert "diagnose the original" in again.warnings[0]
+
+
+def test_a_log_torn_before_its_first_chunk_ends_does_not_sound_healthy(log):
+    log.write_bytes(log.read_bytes()[:40])
+    assert headtail.load(log).diagnosis.headline.startswith("Nothing could be read")

@@ -79,15 +79,26 @@ def test_a_gloo_call_that_timed_out_is_seen_though_it_is_retired(tmp_path):
     assert judged(tmp_path, recorders) == ("hang", [2], "not_launched")
 
 
-def test_an_open_batch_waits_for_each_of_its_peers(tmp_path):
+@pytest.mark.parametrize(("ranks", "ring", "culprits"), [(4, 2000, [1]), (6, 4, [1]), (4, 4, [])])
+def test_an_open_batch_does_not_blame_a_peer_that_may_have_finished_its_part(ranks, ring, culprits, tmp_path):
+    recorders = job(ranks)
+    for r in recorders:
+        exchange = [("send", (r.rank + 1) % ranks), ("recv", (r.rank - 1) % ranks)]
+        r.batch(exchange).batch(exchange)
+        if r.rank != 1:
+            r.batch(exchange, state="scheduled" if r.rank in (0, 2) else "completed")
+    assert judged(tmp_path, recorders, ring=ring)[1] == culprits
+
+
+def test_a_later_collective_tells_which_peer_of_a_wrapped_batch_is_absent(tmp_path):
     recorders = job(4)
     for r in recorders:
-        ring = [("send", (r.rank + 1) % 4), ("recv", (r.rank - 1) % 4)]
-        r.batch(ring)
+        exchange = [("send", (r.rank + 1) % 4), ("recv", (r.rank - 1) % 4)]
+        r.batch(exchange).launch("all_reduce").batch(exchange)
         if r.rank != 1:
-            r.batch(ring, state="completed" if r.rank == 3 else "scheduled")
-    assert judged(tmp_path, recorders) == ("hang", [1], "not_launched")
-    assert judged(tmp_path, recorders, ring=4) == ("hang", [1], "not_launched")
+            r.batch(exchange, state="completed" if r.rank == 3 else "scheduled")
+    recorders[3].launch("all_reduce", **OPEN)
+    assert judged(tmp_path, recorders, ring=5) == ("hang", [1], "not_launched")
 
 
 def test_a_ring_of_batches_that_all_launched_is_no_deadlock(tmp_path):

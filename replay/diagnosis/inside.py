@@ -1,0 +1,46 @@
+"""An op from which no member is known to be absent. Which of those inside, if any, keep it from finishing?"""
+
+from collections.abc import Iterator
+
+from headtail.events.evidence import HeartbeatAlarm
+from headtail.replay.diagnosis.facts import Facts, OpenOp
+from headtail.replay.diagnosis.nodes import End, Gathering
+from headtail.replay.diagnosis.result import Cause
+
+_SILENCE_NS = 3 * 10**9  # a live log says every second that its rank is alive
+
+
+def held_from_inside(facts: Facts, gathering: Gathering, finished: int) -> list[End]:
+    """`finished` counts the members that are through with it."""
+    ops = [op for op in gathering.ops.values() if not facts.ranks[op.rank].obscured]
+    if facts.at_rest or len(gathering.ops) <= finished:
+        sure = facts.at_rest or any(op.timeout for op in ops)
+        return [End(Cause.STUCK, op.rank, op, if_awaited=not sure) for op in ops]
+    group = gathering.group
+    if facts.heads_known and facts.lists_members(group) and len(facts.members(group)) == 1:
+        # A group of one has no peer whose start would show that this rank is behind.
+        return [End(Cause.STUCK, op.rank, op, if_awaited=True) for op in ops if not op.reached]
+    few = next((some for some in _suspects(facts, gathering, ops) if 0 < len(some) < len(gathering.ops)), [])
+    return [End(Cause.STUCK, op.rank, op) for op in few]
+
+
+def _suspects(facts: Facts, gathering: Gathering, ops: list[OpenOp]) -> Iterator[list[OpenOp]]:
+    """Ways to stand out, the most telling first. What is true of every member says nothing."""
+    ranks, named = facts.ranks, set(gathering.named())
+    all_in = len(gathering.ops) == len(facts.members(gathering.group))
+    waits_for_itself = (op for op in ops if op.timeout and op.timeout.awaited == op.rank)
+    yield [op for op in waits_for_itself if all_in or op.rank in named]
+    if any(op.timeout for op in ops):
+        yield _fallen_silent(facts, ops)
+        yield [op for op in ops if ranks[op.rank].crashed]
+    yield [op for op in ops if ranks[op.rank].said(HeartbeatAlarm)]
+
+
+def _fallen_silent(facts: Facts, ops: list[OpenOp]) -> list[OpenOp]:
+    """Of a live job, those whose logs break off while the others' end, or go on."""
+    ranks = facts.ranks
+    unended = [op for op in ops if not op.timeout and ranks[op.rank].broke_off]
+    if not all(ranks[op.rank].broke_off for op in ops):
+        return unended
+    now_ns = max(ranks[op.rank].alive_ns for op in ops)
+    return [op for op in unended if now_ns - ranks[op.rank].alive_ns > _SILENCE_NS]

@@ -1,0 +1,66 @@
+"""The nodes of the wait-for graph."""
+
+from collections import defaultdict
+
+import attrs
+
+from headtail.actors.agreement import is_transfer
+from headtail.actors.group import Channel, channel_of
+from headtail.events.values import GroupId
+from headtail.replay.diagnosis.facts import OpenOp, RankFacts
+from headtail.replay.diagnosis.result import Cause
+
+
+@attrs.define(eq=False)
+class Gathering:
+    """An open collective or transfer. One node for all its members keeps the graph linear in ranks."""
+
+    group: GroupId
+    channel: Channel
+    seq: int | None  # None where its members' ops could only be paired by their order
+    ops: dict[int, OpenOp] = attrs.Factory(dict)
+
+    def named(self) -> list[int]:
+        """The peers that its members say they wait for."""
+        awaited = ((op.rank, op.timeout.awaited) for op in self.ops.values() if op.timeout)
+        return sorted({peer for rank, peer in awaited if peer is not None and peer != rank})
+
+
+@attrs.define(eq=False)
+class End:
+    """Where a chain of waits ends."""
+
+    cause: Cause
+    rank: int
+    op: OpenOp | None = None  # the one that is stuck
+    unheard: bool = False  # nothing says what the rank did; only that it is not known to have come
+    named: bool = False  # by a waiter, as the peer that it waits for
+    if_awaited: bool = False  # may be just work in flight, unless another collective waits for it
+
+
+Node = OpenOp | Gathering | RankFacts | End  # a rank's facts stand for its host
+
+
+def ranks_of(nodes: list[Node]) -> set[int]:
+    return {node.rank for node in nodes if not isinstance(node, Gathering)}
+
+
+def gather(ops: list[OpenOp]) -> dict[OpenOp, Gathering]:
+    """Pairs ops by their numbers or, where some have none, the oldest open one of each rank with the others'."""
+    queues: defaultdict[tuple[GroupId, Channel], list[OpenOp]] = defaultdict(list)
+    for op in ops:
+        if op.group is not None and not (is_transfer(op.work) and op.work.peer is None):
+            queues[op.group, channel_of(op.rank, op.work)].append(op)
+    gathering_of = {}
+    for (group, channel), queue in queues.items():
+        numbered = all(op.seq is not None for op in queue)
+        gatherings: dict[int | None, Gathering] = {}
+        positions: defaultdict[int, int] = defaultdict(int)
+        for op in queue:
+            positions[op.rank] += 1
+            key = op.seq if numbered else positions[op.rank]
+            if key not in gatherings:
+                gatherings[key] = Gathering(group, channel, op.seq if numbered else None)
+            gatherings[key].ops[op.rank] = op
+            gathering_of[op] = gatherings[key]
+    return gathering_of
