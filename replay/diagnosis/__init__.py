@@ -3,7 +3,7 @@
 from headtail.actors.runtime import Runtime
 from headtail.events.messages import Source
 from headtail.events.units import count_of
-from headtail.replay.diagnosis import chains, departures, direct, evidence, undecided
+from headtail.replay.diagnosis import chains, departures, direct, evidence, mismatches, undecided
 from headtail.replay.diagnosis.advice import advice
 from headtail.replay.diagnosis.facts import Facts, OpenOp, RankFacts
 from headtail.replay.diagnosis.finding import Finding
@@ -13,8 +13,8 @@ from headtail.replay.diagnosis.result import Diagnosis, Verdict
 
 # The first rule that applies decides. docs/hangs.md says the same in words.
 _DIRECT_RULES = (
-    direct.disagreement,
-    direct.rejected_argument,
+    mismatches.disagreement,
+    mismatches.rejected_argument,
     direct.own_fault,
     direct.broken_link,
     direct.failed_creation,

@@ -18,6 +18,7 @@ from headtail.events.evidence import (
     TEXT_STREAM,
     ErrorPrinted,
     Joined,
+    OpDone,
     OpsLost,
     OpTimedOut,
     ProgressReported,
@@ -43,6 +44,7 @@ class OpenOp:
     seq: int | None
     reached: bool = False
     batch: int | None = None  # ops of one batch run side by side
+    whole_batch: "list[OpenOp]" = attrs.field(factory=list, repr=False)
     may_be_done: bool = False  # only its batch is known to be open, and it has no number to tell by
     timeout: OpTimedOut | None = None
     ahead: "list[OpenOp]" = attrs.field(factory=list, repr=False)  # its rank's open ops that hold it back
@@ -64,6 +66,7 @@ class RankFacts:
     ends: list[RecordEnded] = attrs.Factory(list)
     broke_off: bool = False
     late: bool = False  # it launched an op only when its peers had given up
+    unsure: bool = False  # its last op may have timed out, waiting for a rank that left nothing
     host: str = ""
     reports: list[Report] = attrs.Factory(list)
     alive_ns: int = 0  # when its live log was last heard of
@@ -108,6 +111,7 @@ class Facts:
         self._named: defaultdict[str, list[GroupId]] = defaultdict(list)
         self._known_members: defaultdict[GroupId, set[int]] = defaultdict(set)
         self._add_groups()
+        self._members = LazyTable(self._find_members)
         self._add_ops()
         self.ops = [op for facts in self.ranks.values() for op in facts.ops]
         self.timed_out = [op for op in self.ops if op.timeout]
@@ -115,7 +119,6 @@ class Facts:
         simulated = self.sources == {Source.SIMULATION}
         # A simulation that ran out of things to do: whatever is open stays open for ever.
         self.at_rest = simulated and not self.incomplete and not self.timed_out
-        self._members = LazyTable(self._find_members)
 
     @functools.cached_property
     def size(self) -> int:
@@ -209,6 +212,7 @@ class Facts:
             else:
                 self._add_queue(stream, list(ops.values()))
                 by_place.update(((stream.lane, number), op) for number, op in ops.items())
+        self._reopen_last_calls(streams)
         for stream in streams:
             for wait in (wait for waits in stream.waits.values() for wait in waits):
                 if (op := by_place.get((wait.lane, wait.op))) and (
@@ -240,21 +244,35 @@ class Facts:
             several_peers = len({op.work.peer for op in batch}) > 1
             for op in batch:
                 op.ahead += () if op.reached else before
+                op.whole_batch = batch
                 op.may_be_done = several_peers and op.seq is None
             before = batch
         facts.ops += ops
-        if done := stream.last_done:
-            facts.last_source_line = done.work.source
-            op = OpenOp(done.lane, done.work, done.work.group, done.seq)
-            if done.doubtful and not ops and self._someone_never_launched(op):
-                op.timeout = OpTimedOut(None, done.lane, done.op, done.work)
-                facts.ops.append(op)
+        if stream.last_done:
+            facts.last_source_line = stream.last_done.work.source
 
-    def _someone_never_launched(self, op: OpenOp) -> bool:
-        if op.group is None or op.seq is None or not op.needs_all:
-            return False
-        others = (self.ranks[rank] for rank in self._find_members(op.group))
-        return any(other.launched.get((op.group, None)) == op.seq - 1 for other in others)
+    def _reopen_last_calls(self, streams: list[Stream]) -> None:
+        """gloo records a call that timed out as finished, so only the other members show which it was."""
+        last_calls: defaultdict[tuple[GroupId, int], list[OpDone]] = defaultdict(list)
+        for stream in streams:
+            done = stream.last_done
+            if done and done.doubtful and done.work.group and done.seq and not stream.unfinished:
+                last_calls[done.work.group, done.seq].append(done)
+        for (group, seq), calls in last_calls.items():
+            members = [self.ranks[rank] for rank in self.members(group)]
+            recorded = [member for member in members if member.has_ops_record]
+            # A ring that holds none of the group's calls may have wrapped, unless this is the first.
+            one_is_behind = any(m.launched.get((group, None), seq if seq > 1 else 0) < seq for m in recorded)
+            one_is_unseen = len(recorded) < len(members) if self.lists_members(group) else bool(self.silent)
+            in_doubt = one_is_unseen and len(calls) == len(recorded)  # none is seen to have gone on
+            one_gave_up = any(not error.own for member in recorded for error in member.said(ErrorPrinted))
+            for done in calls:
+                facts = self.ranks[done.lane.rank]
+                if one_is_behind or (in_doubt and one_gave_up):
+                    timeout = OpTimedOut(None, done.lane, done.op, done.work)
+                    facts.ops.append(OpenOp(done.lane, done.work, group, seq, timeout=timeout))
+                else:
+                    facts.unsure = in_doubt
 
     def _add_reported(self, rank: int, ops: list[OpenOp], first_timeout_ns: int) -> None:
         facts = self.ranks[rank]

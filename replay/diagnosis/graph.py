@@ -43,7 +43,9 @@ class WaitGraph:
         if op.ahead:
             return [*op.ahead]
         if op in self._gathering_of:
-            return [self._gathering_of[op]]
+            # A batch stays open for its slowest peer, long after its other transfers are over.
+            is_over = self._peer_is_through(op) and not all(map(self._peer_is_through, op.whole_batch))
+            return [] if is_over else [self._gathering_of[op]]
         if op.work.kind is WorkKind.COMM:  # with nobody known to wait for
             return []
         # It waits for an event that the rank's other work may be holding up.
@@ -54,6 +56,12 @@ class WaitGraph:
             if others := list[Node](work):
                 return others
         return [End(Cause.STUCK, op.rank, op)]
+
+    def _peer_is_through(self, op: OpenOp) -> bool:
+        gathering, peer = self._gathering_of.get(op), op.work.peer
+        if gathering is None or peer is None or peer in gathering.ops:
+            return False
+        return _has_finished(self.facts.ranks[peer], gathering)
 
     def _of_host(self, host: RankFacts) -> list[Node]:
         links = host.said(LinkFailed)
@@ -70,7 +78,7 @@ class WaitGraph:
         if any(link.stage is LinkStage.SOCKET for link in links):
             return [End(Cause.LINK, host.rank)]
         # One that waits for a connection, without saying to whom, is a waiter like the others.
-        return [] if host.obscured or links else [End(Cause.NOT_LAUNCHED, host.rank)]
+        return [] if host.obscured or host.unsure or links else [End(Cause.NOT_LAUNCHED, host.rank)]
 
     def _of_gathering(self, gathering: Gathering) -> list[Node]:
         ops = gathering.ops

@@ -1,6 +1,6 @@
 """The verdict where no rule names a rank."""
 
-from headtail.events.evidence import HeartbeatAlarm, LinkFailed, SomeTimedOut
+from headtail.events.evidence import HeartbeatAlarm, LinkFailed, ProgressReported, SomeTimedOut
 from headtail.events.messages import Source
 from headtail.events.units import count_of, name_ranks
 from headtail.replay.diagnosis.facts import Facts
@@ -15,6 +15,10 @@ def nobody(facts: Facts) -> Finding:
         return Finding(Verdict.HEALTHY, "No hang: the job was running while the profiler looked")
     if headline := _why_unknown(facts):
         return Finding(Verdict.UNKNOWN, headline)
+    if any(rank.unsure for rank in facts.ranks.values()):
+        return Finding(
+            Verdict.HEALTHY, "No hang is seen, but these dumps show a call that timed out as finished"
+        )
     return Finding(Verdict.HEALTHY, "No hang: every op that was launched has finished")
 
 
@@ -31,6 +35,11 @@ def _why_hung(facts: Facts) -> str | None:
     return None
 
 
+def _counters_are_level(facts: Facts) -> bool:
+    reports = list(facts.said(ProgressReported))
+    return bool(reports) and all(report.launched == report.finished > 0 for report in reports)
+
+
 def _why_unknown(facts: Facts) -> str | None:
     if not facts.runtime.count:
         return "Nothing could be read: the input holds no whole message"
@@ -44,6 +53,6 @@ def _why_unknown(facts: Facts) -> str | None:
         return f"{subject(facts.crashed, 'crashed')}, and no rank is seen to wait"
     if not facts.recorded or not all(facts.ranks[rank].has_ops_record for rank in facts.recorded):
         return "The input shows no timeout and no unfinished op"
-    if facts.sources == {Source.DUMP} and not facts.runtime.groups:
+    if facts.sources == {Source.DUMP} and not facts.runtime.groups and not _counters_are_level(facts):
         return "The dumps hold no op: the flight recorder was off, or kept only open ones"
     return None

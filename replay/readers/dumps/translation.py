@@ -16,8 +16,11 @@ from headtail.events.messages import (
     Source,
 )
 from headtail.events.values import Clock, GroupId, Lane, Work
+from headtail.replay.readers.dumps.batches import merge_batches, without_stale_members
 from headtail.replay.readers.dumps.decoding import Dump, Entry
 from headtail.replay.readers.dumps.works import Works
+
+__all__ = ["dump_messages", "has_finished", "merge_batches"]
 
 _CUT = "its dump is cut off, and its entries are lost"
 
@@ -25,7 +28,7 @@ _CUT = "its dump is cut off, and its entries are lost"
 def dump_messages(dump: Dump, rank: int, host: str) -> list[Message]:
     lane = Lane(rank, 0, "comm", Clock.POLLED)
     works = Works(dump, rank)
-    batches = merge_batches(dump.entries)
+    batches = merge_batches(without_stale_members(dump))
     entries = [entry for entry, _ in batches]
     launches_ns = [entry.time_created_ns or (entry.time_created_us or 0) * 1000 or None for entry in entries]
     times_ns = [
@@ -65,42 +68,6 @@ def has_finished(entry: Entry) -> bool:
     )
 
 
-def merge_batches(entries: list[Entry]) -> list[tuple[Entry, int | None]]:
-    """Each op with the number of its batch. A batch's members never change state; the marker after them does."""
-    merged: list[tuple[Entry, int | None]] = []
-    for index, entry in enumerate(entries):
-        if not entry.profiling_name.endswith("coalesced"):
-            merged.append((entry, None))
-            continue
-        first = len(merged)
-        while first and merged[first - 1][1] is None and _is_member(merged[first - 1][0], entry):
-            first -= 1
-        members = [member for member, _ in merged[first:]]
-        if members and all(member.is_p2p for member in members):
-            for member in members:
-                member.state, member.retired = entry.state, entry.retired
-                member.time_discovered_started_ns = entry.time_discovered_started_ns
-            merged[first:] = [(member, index) for member in members]
-        elif members or not entry.profiling_name.endswith(":coalesced") or _takes_a_number(entry, merged):
-            merged[first:] = [(entry, None)]
-    return merged
-
-
-def _is_member(entry: Entry, marker: Entry) -> bool:
-    same = (entry.pg_id, entry.collective_seq_id, entry.seq_id) == (
-        marker.pg_id,
-        marker.collective_seq_id,
-        marker.seq_id,
-    )
-    return same and entry.state == "scheduled" and (not entry.is_p2p or entry.p2p_seq_id == marker.p2p_seq_id)
-
-
-def _takes_a_number(marker: Entry, earlier: list[tuple[Entry, int | None]]) -> bool:
-    """Whether a marker without members is a collective, and not a batch that is empty or has left the ring."""
-    before = next((entry for entry, _ in reversed(earlier) if entry.pg_id == marker.pg_id), None)
-    return before is not None and before.collective_seq_id != marker.collective_seq_id
-
-
 def _is_whole(entries: list[Entry]) -> bool:
     """Whether the ring holds every op since the process started."""
     return bool(entries) and entries[0].record_id == 0 and entries[-1].record_id == len(entries) - 1
@@ -133,10 +100,10 @@ def _of_lost_entries(dump: Dump, entries: list[Entry], works: Works, lane: Lane)
     }
     if dump.cut:
         yield Remark(None, lane, _CUT)
-        if (status := dump.pg_status.get("0")) and (group := works.default_group()):
-            launched, finished = status.last_enqueued_collective, status.last_completed_collective
-            yield ProgressReported(None, lane, group, max(0, launched), max(0, finished))
-    elif not entries or _is_whole(dump.entries) or has_finished(entries[0]):
+    if not entries and (status := dump.pg_status.get("0")) and (group := works.default_group()):
+        launched, finished = status.last_enqueued_collective, status.last_completed_collective
+        yield ProgressReported(None, lane, group, max(0, launched), max(0, finished))
+    if not dump.cut and (not entries or _is_whole(dump.entries) or has_finished(entries[0])):
         return
     in_ring = Counter(str(entry.pg_id) for entry in entries if not has_finished(entry))
     if not behind or any(count > in_ring[key] for key, count in behind.items()):

@@ -39,6 +39,10 @@ def npu_entry(entry):
     return entry | {"profiling_name": "", "frames": frames}
 
 
+def only_active(dump):
+    return dump | {"entries": [entry for entry in dump["entries"] if not entry["retired"]]}
+
+
 FORMATS = {
     "torch 2.2": lambda dump: [
         without("record_id", "time_created_ns")(old_entry(e)) | {"time_created_us": 5}
@@ -53,9 +57,7 @@ FORMATS = {
     "unlisted world": lambda dump: (
         dump | {"pg_config": {"0": {"name": "0", "desc": "default_pg", "ranks": "[]"}}}
     ),
-    "only active": lambda dump: (
-        dump | {"entries": [entry for entry in dump["entries"] if not entry["retired"]]}
-    ),
+    "only active": only_active,
     "torch_npu": lambda dump: dump | {"version": "2.4", "entries": [*map(npu_entry, dump["entries"])]},
     "later": lambda dump: dump | {"version": "2.11", "more": 1},
 }
@@ -214,3 +216,85 @@ def test_a_damaged_memo_index_is_refused_before_its_table_is_allocated(opcodes, 
     (tmp_path / "nccl_trace_rank_0").write_bytes(b"\x80\x02" + opcodes)
     with pytest.raises(InputError, match="offset 3, a memo index is out of range"):
         headtail.load(tmp_path)
+
+
+@pytest.mark.parametrize("state", ["scheduled", "started"])
+def test_a_batch_that_waits_for_one_peer_is_not_stuck_in_its_transfers_with_the_other(state, tmp_path):
+    recorders = job(6)
+    for r in recorders:
+        exchange = [("send", (r.rank + 1) % 6), ("recv", (r.rank - 1) % 6)]
+        distance = min(r.rank, 6 - r.rank)  # the stall spreads by one rank a round
+        for _ in range(max(1, distance)):
+            r.batch(exchange)
+        if distance:
+            r.batch(exchange, state=state)
+    assert judged(tmp_path, recorders) == ("hang", [0], "not_launched")
+
+
+def test_a_dump_of_open_ops_alone_does_not_take_finished_batches_for_open(tmp_path):
+    recorders = [
+        r.batch([("send", r.rank ^ 1)]).batch([("recv", r.rank ^ 1)]).launch("barrier") for r in job(4)
+    ]
+    assert judged(tmp_path, recorders, edit=only_active) == ("healthy", [], None)
+    for r in recorders[1:]:
+        r.launch("all_reduce", **OPEN)
+    assert judged(tmp_path, recorders, edit=only_active) == ("hang", [0], "not_launched")
+
+
+def test_a_coalesced_collective_is_compared_by_its_members(tmp_path):
+    recorders = job(3)
+    for r in recorders:
+        for count in (8, 4 if r.rank == 1 else 16):
+            r.launch("_all_gather_base", count=count, collective_seq_id=1, **OPEN)
+        r.launch(
+            "all_gather_into_tensor_coalesced", collective_seq_id=1, input_sizes=[], output_sizes=[], **OPEN
+        )
+    assert judged(tmp_path, recorders) == ("mismatch", [1], "mismatch")
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_a_gloo_broadcast_that_timed_out_blames_only_the_rank_that_never_came(before, tmp_path):
+    recorders = job(4, "gloo")
+    for r in (*recorders * before, *recorders[:3]):
+        r.launch("broadcast")
+    recorders[2].launch("all_reduce")  # it had its copy, and timed out one call later
+    assert judged(tmp_path, recorders) == ("hang", [3], "not_launched")
+
+
+def test_a_gloo_rank_whose_last_call_may_have_waited_for_a_missing_rank_is_not_blamed(tmp_path):
+    recorders = job(4, "gloo", tp0=[0, 1], tp1=[2, 3], dp0=[0, 2], dp1=[1, 3])
+    for r in recorders:
+        r.launch("barrier").launch("all_reduce", f"dp{r.rank % 2}").launch("all_reduce", f"tp{r.rank // 2}")
+    for r in recorders[2:]:
+        r.launch("all_reduce", f"dp{r.rank % 2}")
+    assert judged(tmp_path, [recorders[0], *recorders[2:]]) == ("hang", [], None)
+
+
+def test_console_text_shows_that_gloos_last_calls_timed_out(tmp_path):
+    save(tmp_path, [r.launch("all_reduce") for r in job(4, "gloo") if r.rank != 2])
+    assert "timed out as finished" in headtail.load(tmp_path).diagnosis.headline
+    (tmp_path / "out").write_text(
+        "[rank0]: RuntimeError: Timed out waiting 2000ms for recv operation to complete"
+    )
+    assert answer(headtail.load(tmp_path)) == ("hang", [2], "no_record")
+
+
+@pytest.mark.parametrize(
+    ("op", "count", "op_type", "told_count", "expected"),
+    [
+        ("all_reduce", 1024, "ALLREDUCE", 512, ("mismatch", [1], "mismatch")),
+        ("all_reduce", 1024, "BROADCAST", 1024, ("mismatch", [1], "mismatch")),
+        ("all_reduce", 1024, "ALLREDUCE", 1024, ("hang", [], None)),
+        ("all_reduce_barrier", 1, "ALLREDUCE", 1, ("hang", [], None)),
+    ],
+)
+def test_a_rank_known_only_from_text_is_compared_with_the_dumps(
+    op, count, op_type, told_count, expected, tmp_path
+):
+    save(tmp_path, [r.launch(op, count=count, **OPEN) for r in job(4) if r.rank != 1])
+    (tmp_path / "out").write_text(
+        f"[rank1]:[E ProcessGroupNCCL.cpp:563] [Rank 1] Watchdog caught collective operation timeout: WorkNCCL("
+        f"SeqNum=1, OpType={op_type}, NumelIn={told_count}, NumelOut={told_count}, Timeout(ms)=600000) ran for "
+        "600041 milliseconds before timing out."
+    )
+    assert answer(headtail.load(tmp_path)) == expected

@@ -1,0 +1,74 @@
+"""Batches of transfers and coalesced collectives. Their members never change state; the marker after them does."""
+
+import itertools
+
+from headtail.replay.readers.dumps.decoding import Dump, Entry
+
+
+def without_stale_members(dump: Dump) -> list[Entry]:
+    """A dump of unfinished ops alone keeps the members of every finished batch, and drops only their marker."""
+    entries = dump.entries
+    if any(entry.state == "completed" or entry.retired or entry.record_id is None for entry in entries):
+        return entries
+    numbers = {entry.record_id for entry in entries}
+    idle = {
+        str(key)
+        for key, status in dump.pg_status.items()
+        if status.last_enqueued_collective == status.last_completed_collective > 0
+    }
+    kept: list[Entry] = []
+    for _, same in itertools.groupby(entries, key=lambda entry: (_place(entry), entry.p2p_seq_id)):
+        *members, last = same
+        is_idle = str(last.pg_id) in idle
+        marker_is_gone = (last.record_id or 0) + 1 not in numbers and not _is_marker(last)
+        if not (marker_is_gone and (members or is_idle or (last.is_p2p and last is not entries[-1]))):
+            kept += (*members, last)
+    return kept
+
+
+def merge_batches(entries: list[Entry]) -> list[tuple[Entry, int | None]]:
+    """Each op with the number of its batch."""
+    merged: list[tuple[Entry, int | None]] = []
+    for index, entry in enumerate(entries):
+        if not _is_marker(entry):
+            merged.append((entry, None))
+            continue
+        first = len(merged)
+        while first and merged[first - 1][1] is None and _is_member(merged[first - 1][0], entry):
+            first -= 1
+        members = [member for member, _ in merged[first:]]
+        if members and all(member.is_p2p for member in members):
+            for member in members:
+                member.state, member.retired = entry.state, entry.retired
+                member.time_discovered_started_ns = entry.time_discovered_started_ns
+            merged[first:] = [(member, index) for member in members]
+        elif members or not entry.profiling_name.endswith(":coalesced") or _takes_a_number(entry, merged):
+            if first or (members and members[0].record_id == 0):  # or some may have left the ring
+                _take_arguments(entry, members)
+            merged[first:] = [(entry, None)]
+    return merged
+
+
+def _is_marker(entry: Entry) -> bool:
+    return entry.profiling_name.endswith("coalesced")
+
+
+def _take_arguments(marker: Entry, members: list[Entry]) -> None:
+    if not marker.input_sizes:
+        marker.input_sizes = tuple(shape for member in members for shape in member.input_sizes)
+        marker.input_dtypes = tuple(dtype for member in members for dtype in member.input_dtypes)
+
+
+def _is_member(entry: Entry, marker: Entry) -> bool:
+    same = _place(entry) == _place(marker) and (not entry.is_p2p or entry.p2p_seq_id == marker.p2p_seq_id)
+    return same and entry.state == "scheduled"
+
+
+def _place(entry: Entry) -> tuple[int, int | None, int]:
+    return entry.pg_id, entry.collective_seq_id, entry.seq_id
+
+
+def _takes_a_number(marker: Entry, earlier: list[tuple[Entry, int | None]]) -> bool:
+    """Whether a marker without members is a collective, and not a batch that is empty or has left the ring."""
+    before = next((entry for entry, _ in reversed(earlier) if entry.pg_id == marker.pg_id), None)
+    return before is not None and before.collective_seq_id != marker.collective_seq_id
