@@ -29,6 +29,8 @@ from headtail.scenarios.writing import scenario_text
 
 Plain = dict[str, Any]
 
+_FEW = 8  # items in a list of ranks that still reads well
+
 
 @attrs.frozen
 class _Call:
@@ -119,6 +121,11 @@ def _stalled_program(
     calls = [call for gathering in dict.fromkeys(gatherings) for call in _calls(gathering, graph.facts, also)]
     everyone = tuple(range(writer.size))
     steps = writer.steps(calls or [_Call(rank, _any_work(), everyone) for rank in everyone])
+    for step in steps:  # like groups that were not waiting may as well take part
+        if "collective" in step and (
+            len(step.get("ranks", ())) > _FEW or writer.is_listed(step.get("group"))
+        ):
+            step.pop("ranks", None)
     if not culprits:  # all arrive, and the transport takes longer than the watchdog allows
         writer.set_timeout(steps[0].get("group", WORLD), "10min")
         return [steps[0] | {"time": "1h"}], []
@@ -165,6 +172,9 @@ class _Writer:
             for step, ranks in steps.values()
         ]
 
+    def is_listed(self, group: str | None) -> bool:
+        return isinstance(self.groups.get(group or WORLD), list)
+
     def set_timeout(self, group: str, timeout: str) -> None:
         spec = self.groups.get(group, {})
         self.groups[group] = (spec if isinstance(spec, dict) else {"ranks": spec}) | {"timeout": timeout}
@@ -191,9 +201,11 @@ class _Writer:
         return step | {"time": "1ms"}
 
     def _name(self, group: GroupId | None, members: tuple[int, ...]) -> str:
-        """Groups of one label share a name, as long as one size and stride describe them all."""
+        """Groups of one label, or of none, share a name as long as one size and stride describe them all."""
         if (group, members) not in self._names:
             base = group_name(group).replace(" ", "_") if group else "job"
+            if group and not group.label and base != WORLD:
+                base = f"group_of_{len(members)}"
             self._names[group, members] = self._find_name(base, group, members)
         return self._names[group, members]
 
@@ -210,7 +222,7 @@ class _Writer:
             name = f"{base}_{number}"
         shape = {"size": len(members), "stride": members[1] - members[0] if len(members) > 1 else 1}
         layout = Layout(self.size, {name: GroupSpec(size=shape["size"], stride=max(1, shape["stride"]))})
-        if group and group.label and _holds(layout, name, members):
+        if group and _holds(layout, name, members):
             self.groups[name] = {key: value for key, value in shape.items() if key == "size" or value > 1}
             self._layouts[name] = layout
             self._taken.add((name, members))

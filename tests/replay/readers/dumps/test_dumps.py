@@ -8,6 +8,7 @@ from recorder_dumps import job, save
 
 import headtail
 from headtail.events.errors import InputError
+from headtail.scenarios.extraction import extract
 
 OPEN = {"state": "scheduled"}
 
@@ -298,3 +299,14 @@ def test_a_rank_known_only_from_text_is_compared_with_the_dumps(
         "600041 milliseconds before timing out."
     )
     assert answer(headtail.load(tmp_path)) == expected
+
+
+def test_the_scenario_of_a_large_job_with_unlabelled_groups_is_short(tmp_path):
+    rows = {str(1 + row): range(8 * row, 8 * row + 8) for row in range(32)}
+    recorders = job(256, **rows, **{str(40 + column): range(column, 256, 8) for column in range(8)})
+    for r in recorders:
+        if r.rank != 77:
+            r.launch("all_gather", str(1 + r.rank // 8), "scheduled" if r.rank // 8 == 9 else "completed")
+            r.launch("all_reduce", str(40 + r.rank % 8), **OPEN)
+    text = extract(headtail.load(save(tmp_path, recorders)))
+    assert "culprits: [77]" in text and len(text) < 800
