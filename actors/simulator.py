@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from headtail.actors.faults import Fault, HostFaults
@@ -11,6 +12,8 @@ from headtail.actors.meetings import Meetings
 from headtail.actors.runtime import Runtime
 from headtail.events.log import CHUNK_MESSAGES
 from headtail.events.messages import Message
+
+_BLOCK_RANKS = 64
 
 
 class Simulator:
@@ -31,6 +34,7 @@ class Simulator:
         self.now_ns = 0
         self.timed_out = False
         self.meetings = Meetings(self, timeouts_ns or {})
+        self._blocks = math.ceil(ranks / _BLOCK_RANKS)
         self._outbox: list[Message] = []
         self.emit = self._outbox.append
         self._agenda: dict[int, list[Callable[[], None]]] = {}
@@ -76,6 +80,7 @@ class Simulator:
     def advance(self, until_ns: float = math.inf) -> None:
         """Does all that is due up to and at `until_ns`, and leaves the actors up to date."""
         times_ns, agenda, outbox, meetings = self._times_ns, self._agenda, self._outbox, self.meetings
+        full = CHUNK_MESSAGES * self._blocks
         while times_ns and times_ns[0] <= until_ns and not self.timed_out:
             if times_ns[0] > meetings.no_deadline_before_ns and times_ns[0] > meetings.next_deadline_ns():
                 break
@@ -85,7 +90,7 @@ class Simulator:
                 self._order.shuffle(due)
             for action in due:
                 action()
-                if len(outbox) >= CHUNK_MESSAGES:
+                if len(outbox) >= full:
                     self.flush()
         if self.next_ns is not None and self.next_ns <= until_ns:  # only a deadline can be left
             self.now_ns, self.timed_out = self.next_ns, True
@@ -99,8 +104,16 @@ class Simulator:
 
     def flush(self) -> None:
         """Messages are posted in batches, so call this before looking at an actor in mid-run."""
-        self.runtime.post(self._outbox)
+        for batch in self._by_block() if self._blocks > 1 else [self._outbox]:
+            self.runtime.post(batch)
         self._outbox.clear()
+
+    def _by_block(self) -> Iterable[list[Message]]:
+        """In strict time order, each message of a large job would find its actors gone from the processor's cache."""
+        blocks: defaultdict[int, list[Message]] = defaultdict(list)
+        for message in self._outbox:
+            blocks[message.lane.rank // _BLOCK_RANKS].append(message)
+        return blocks.values()
 
     def finish(self) -> None:
         """Runs to the end, and says how each rank's record ends."""

@@ -1,20 +1,12 @@
-"""Times `headtail graph`, and the execution of a graph, as whole commands on models that it builds.
+"""`headtail graph`, and the execution of a graph, on models that are built here."""
 
-    python benchmarks/graphs.py [--nodes N]
-
-The exit status is 1 if a model with 1 GB of weights takes a second or 150 MB.
-"""
-
-import argparse
-import multiprocessing
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
+from measure import HEADTAIL, ROOT, cost_of, row
+
+sys.path.insert(0, str(ROOT / "tests" / "support"))
 import ge_models as ge
 
 SCENARIO = """ranks: 8
@@ -40,49 +32,19 @@ def build_model(nodes):
     return ge.model(ge.graph("net", *ops), weight_size=10**9, stream_num=2)
 
 
-def build_files(folder, nodes):
-    ge.write_om(folder / "weights.om", ge.partitions(*ge.compress(build_model(2000)), p1=10**9))
-    (folder / "execute.yaml").write_text(SCENARIO)
-    large = build_model(nodes)
-    for form in ("recent", "om", "json", "text"):
-        ge.write(folder, form, large)
-
-
-def measure(*arguments):
-    """Seconds and peak megabytes: the best of three runs."""
-    runs = []
-    for _ in range(3):
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-m", "headtail", *arguments], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, arguments
-        runs.append((time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6))
-    return min(runs)
-
-
-def report(title, path, *arguments):
-    seconds, megabytes = measure(*arguments, path)
-    print(f"{title:<52}{path.stat().st_size / 1e6:>9,.0f} MB{seconds:>8.2f} s{megabytes:>7.0f} MB")
-    return seconds, megabytes
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=20_000, help="of the large graph")
-    nodes = parser.parse_args().nodes
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # In another process, as a child's peak memory starts from its parent's.
-        builder = multiprocessing.Process(target=build_files, args=(folder, nodes))
-        builder.start()
-        builder.join()
-        print(f"{'':<52}{'file':>12}{'time':>10}{'memory':>10}")
-        seconds, megabytes = report("graph: 1 GB of weights, 2,000 nodes", folder / "weights.om", "graph")
-        for path in sorted(set(folder.iterdir()) - {folder / "weights.om", folder / "execute.yaml"}):
-            report(f"graph --check: {nodes:,} nodes, {path.name[-10:]}", path, "graph", "--check")
-        report("run: 2,000 tasks, 20 times, on 8 ranks", folder / "execute.yaml", "run")
-    return int(seconds >= 1 or megabytes >= 150)
+        ge.write_om(folder / "weights.om", ge.partitions(*ge.compress(build_model(2000)), p1=10**9))
+        row("`graph`, 1 GB of weights and 2,000 nodes", cost_of(HEADTAIL, "graph", folder / "weights.om"))
+        large = build_model(20_000)
+        for form in ("recent", "om", "json", "text"):
+            path = ge.write(folder, form, large)
+            job = f"`graph --check`, 20,000 nodes, {path.stat().st_size / 1e6:.0f} MB of {path.suffix}"
+            row(job, cost_of(HEADTAIL, "graph", "--check", path))
+        (folder / "execute.yaml").write_text(SCENARIO)
+        row("`run`, 2,000 tasks 20 times on 8 ranks", cost_of(HEADTAIL, "run", folder / "execute.yaml"))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -2,12 +2,14 @@ import io
 
 import pykka
 
+import headtail
 from headtail.actors.actor import Look
 from headtail.actors.runtime import Runtime
 from headtail.actors.tally import Progress
 from headtail.events.log import LogReader, LogWriter
 from headtail.events.messages import OpHead, OpLaunched, OpTail
 from headtail.events.values import Clock, GroupId, Lane, Work, WorkKind, stream_lane
+from headtail.replay.loading import replay
 
 GEMM, COPY = Work("gemm"), Work("copy", WorkKind.MEMORY)
 REDUCE = Work("all_reduce", WorkKind.COMM, GroupId("world", (0, 1, 2)), "all_reduce")
@@ -79,3 +81,10 @@ def test_a_group_keeps_only_the_waits_of_a_finished_collective_whatever_the_cloc
     group = after(*skewed).groups[REDUCE.group]
     assert {rank: waiting.waited_ns for rank, waiting in group.waiting().items()} == {0: 300, 1: 300, 2: 0}
     assert not group.meetings
+
+
+def test_a_large_job_is_posted_in_blocks_of_ranks_and_each_rank_stays_in_time_order():
+    run = headtail.simulate("data_parallel", params={"ranks": 130, "steps": 8})
+    times_ns = [[m.at_ns for m in run.messages() if m.lane.rank == rank] for rank in (0, 64, 129)]
+    assert all(some == sorted(some) for some in times_ns)
+    assert replay(run.recording).summary == run.summary
