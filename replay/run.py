@@ -10,7 +10,7 @@ from headtail.actors.runtime import Runtime, collector_paused
 from headtail.events.errors import InputError
 from headtail.events.files import whole_file
 from headtail.events.log import LogWriter
-from headtail.events.messages import Message
+from headtail.events.messages import Message, RecordStarted
 from headtail.replay.diagnosis import diagnose
 from headtail.replay.diagnosis.result import Diagnosis
 from headtail.replay.recording import Recording
@@ -33,7 +33,9 @@ class Run:
         starts = [start.at_ns for record in records for start in record.starts if start.at_ns is not None]
         ends = [end.at_ns for record in records for end in record.ends if end.at_ns is not None]
         self.start_ns = min(starts, default=0)
-        self.end_ns = max([*ends, self.start_ns, runtime.latest_ns or 0, self.until_ns or 0])
+        self.end_ns = max([*ends, self.start_ns, runtime.latest_ns or 0])
+        if self.until_ns is not None:  # a torn log may end before the moment, and tells nothing of the rest
+            self.end_ns = min(self.end_ns, self.until_ns) if self.torn else self.until_ns
 
     @property
     def inputs(self) -> list[Path]:
@@ -85,6 +87,10 @@ class Run:
 
 
 def batches_until(batches: Iterable[list[Message]], until_ns: int | None) -> Iterable[list[Message]]:
+    """A record that starts later is still announced, or its rank would seem to have left none."""
     if until_ns is None:
         return batches
-    return ([m for m in batch if m.at_ns is None or m.at_ns <= until_ns] for batch in batches)
+    return (
+        [m for m in batch if m.at_ns is None or m.at_ns <= until_ns or type(m) is RecordStarted]
+        for batch in batches
+    )

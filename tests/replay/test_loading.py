@@ -114,3 +114,14 @@ def test_an_exported_hang_does_not_read_back_as_healthy(tmp_path, cli):
 def test_a_log_torn_before_its_first_chunk_ends_does_not_sound_healthy(log):
     log.write_bytes(log.read_bytes()[:40])
     assert headtail.load(log).diagnosis.headline.startswith("Nothing could be read")
+
+
+def test_a_rank_whose_record_starts_after_the_moment_is_not_missing():
+    summary = headtail.load(SAMPLES / "nccl_hang", at=0).summary
+    assert (len(summary.devices), summary.diagnosis.missing, summary.duration_ns) == (6, [], 0)
+
+
+def test_a_moment_after_the_end_of_a_torn_log_adds_no_time(tmp_path):
+    headtail.simulate("data_parallel", log=(log := tmp_path / "job.htl"))
+    log.write_bytes(log.read_bytes()[:-100])
+    assert headtail.load(log, at="1h").summary == headtail.load(log).summary
