@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import mmap
+import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +21,10 @@ from headtail.events.zstd import zstd
 
 START_BYTES = 1 << 16
 MAX_UNPACKED_BYTES = 32 << 30
+MAX_RATIO = 500  # of unpacked to packed size; a trace's is some tens
+ANY_RATIO_BYTES = 128 << 20
 
+_RECORD_LESS = "Record a shorter stretch of the job"
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".zst": zstd.open}
 
 
@@ -76,12 +80,14 @@ class InputFile:
         return {"path": self.path.absolute(), "named": self.named, "content": self.content}
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, limit_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[IO[bytes]]:
         try:
             with self.path.open("rb") if self.content is None else io.BytesIO(self.content) as file:
-                unpack = _UNPACKERS.get(self.path.suffix.lower(), contextlib.nullcontext)
-                with unpack(file) as unpacked:
-                    yield unpacked
+                if not self.packed:
+                    yield file
+                    return
+                with _UNPACKERS[self.path.suffix.lower()](file) as unpacked:
+                    yield io.BufferedReader(_Unpacking(self.path, file, unpacked, limit_bytes))
         except EOFError as error:
             raise InputError("the compressed file is truncated", "Copy it again", self.path) from error
         except (gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
@@ -93,18 +99,35 @@ class InputFile:
             ) from error
 
     @contextlib.contextmanager
-    def mapped(self) -> Iterator[mmap.mmap | bytes]:
+    def mapped(self, limit_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[mmap.mmap | bytes]:
         """All the bytes, without holding them in memory. The map closes when its last view is dropped."""
-        with self.open() as file, contextlib.ExitStack() as stack:
+        with self.open(limit_bytes) as file, contextlib.ExitStack() as stack:
             if self.packed or self.content is not None:
-                file = self._unpack(file, stack.enter_context(tempfile.TemporaryFile()))
-            yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.seek(0, io.SEEK_END) else b""
+                source, file = file, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(source, file, 1 << 20)
+            size = file.seek(0, io.SEEK_END)
+            if size > limit_bytes:
+                raise InputError(f"is over the limit of {limit_bytes >> 30} GiB", _RECORD_LESS, self.path)
+            yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
 
-    def _unpack(self, source: IO[bytes], target: IO[bytes]) -> IO[bytes]:
-        while block := source.read(1 << 20):
-            if target.tell() + len(block) > MAX_UNPACKED_BYTES:
-                cause = f"unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB"
-                raise InputError(cause, "Record a shorter stretch of the job", self.path)
-            target.write(block)
-        target.flush()
-        return target
+
+class _Unpacking(io.RawIOBase):
+    """Ends at the limit of size, and long before it where the file is a compression bomb."""
+
+    def __init__(self, path: Path, packed: IO[bytes], unpacked: io.BufferedIOBase, limit_bytes: int) -> None:
+        self._path, self._packed, self._unpacked, self._limit_bytes = path, packed, unpacked, limit_bytes
+        self._size = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._unpacked.readinto1(buffer)
+        self._size += count
+        if self._size > self._limit_bytes:
+            cause = f"unpacks to over the limit of {self._limit_bytes >> 30} GiB"
+            raise InputError(cause, _RECORD_LESS, self._path)
+        if self._size > ANY_RATIO_BYTES and self._size > MAX_RATIO * self._packed.tell():
+            cause = f"unpacks to over {MAX_RATIO} times its size, as a compression bomb does"
+            raise InputError(cause, "If you trust it, unpack it first", self._path)
+        return count

@@ -60,11 +60,7 @@ def _one_of(files: list[InputFile], rank: int) -> InputFile:
 
 
 def _content(file: InputFile) -> bytes:
-    with file.mapped() as content:
-        if len(content) > MAX_DUMP_BYTES:
-            raise InputError(
-                f"a dump may have at most {MAX_DUMP_BYTES >> 30} GiB", "Check the file", file.path
-            )
+    with file.mapped(MAX_DUMP_BYTES) as content:
         return bytes(content)
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from headtail.actors.agreement import is_transfer
+from headtail.events.errors import InputError
 from headtail.events.evidence import OpDone, OpsLost, ProgressReported
 from headtail.events.messages import (
     Ending,
@@ -28,6 +29,9 @@ _CUT = "its dump is cut off, and its entries are lost"
 def dump_messages(dump: Dump, rank: int, host: str) -> list[Message]:
     lane = Lane(rank, 0, "comm", Clock.POLLED)
     works = Works(dump, rank)
+    if (world := works.default_group()) and world.members and rank > max(world.members):
+        cause = f"its name says rank {rank}, but its job has {len(world.members)} ranks"
+        raise InputError(cause, "End its name with the rank, as in nccl_trace_rank_3")
     batches = merge_batches(without_stale_members(dump))
     entries = [entry for entry, _ in batches]
     launches_ns = [entry.time_created_ns or (entry.time_created_us or 0) * 1000 or None for entry in entries]

@@ -34,7 +34,7 @@ def unpickle(content: bytes) -> object:
     try:
         # From a file that cannot `peek`, pickle reads one opcode at a time, and takes four times as long.
         return _DataOnly(io.BufferedReader(io.BytesIO(content), 1 << 17)).load()
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ValueError(str(error) or type(error).__name__) from error

@@ -310,3 +310,10 @@ def test_the_scenario_of_a_large_job_with_unlabelled_groups_is_short(tmp_path):
             r.launch("all_reduce", str(40 + r.rank % 8), **OPEN)
     text = extract(headtail.load(save(tmp_path, recorders)))
     assert "culprits: [77]" in text and len(text) < 800
+
+
+def test_a_name_that_ends_in_another_number_than_the_rank_is_refused(tmp_path):
+    save(tmp_path, stalled())
+    (tmp_path / "nccl_trace_rank_1").rename(tmp_path / "nccl_trace_rank_1.48213")
+    with pytest.raises(InputError, match="says rank 48213, but its job has 4 ranks"):
+        headtail.load(tmp_path)
