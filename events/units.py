@@ -1,11 +1,14 @@
-"""Times, sizes and sets of ranks, as people type and read them."""
+"""Numbers, times, sizes and sets of ranks, as people type and read them."""
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
+from typing import TypeVar
 
 from headtail.events.errors import InputError
+
+T = TypeVar("T")
 
 MAX_TIME_NS = 10**17  # three years: far more than any job, and far less than 64 bits hold
 MAX_RANKS = 1 << 20
@@ -23,6 +26,14 @@ _SIZE_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _SIZE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 _QUANTITY = re.compile(r"\+?((?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d\d?)?)\s*(\D*)")
 _RANK_RANGE = re.compile(r"(\d{1,9})(?:\s*(?:-|–|\.\.)\s*(\d{1,9}))?")
+
+
+def parse_number(text: str, kind: Callable[[str], T]) -> T:
+    digits = r"\d[\d_]{0,24}(?<!_)" if kind is int else r"(\d{1,25}\.?\d{0,25}|\.\d{1,25})([eE][+-]?\d\d?)?"
+    if not re.fullmatch(f"[+-]?{digits}", text.strip()):
+        what, example = ("a whole number", "1000") if kind is int else ("a number", "1.5")
+        raise InputError(f"'{shorten(text, 40)}' is not {what}", f"Write it like {example}")
+    return kind(text.replace("_", ""))
 
 
 def parse_time(text: str) -> int:

@@ -9,10 +9,10 @@ import attrs
 import msgspec
 
 from headtail.events.errors import InputError, nearest
-from headtail.events.units import parse_ranks, parse_time
+from headtail.events.units import parse_number, parse_ranks, parse_time
 from headtail.replay.diagnosis.result import Cause, Verdict
 from headtail.replay.summary import Summary
-from headtail.replay.yaml_file import choices_of, parse_number
+from headtail.replay.yaml_file.classes import choices_of
 
 _OF_DIAGNOSIS = ("verdict", "culprits", "cause")
 _NULLS = ("null", "~", "")

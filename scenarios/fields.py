@@ -4,8 +4,8 @@ import re
 from typing import Annotated
 
 from headtail.events.errors import InputError
-from headtail.events.units import parse_ranks, parse_size, parse_time
-from headtail.replay.yaml_file import Parsed, parse_number
+from headtail.events.units import parse_number, parse_ranks, parse_size, parse_time
+from headtail.replay.yaml_file.classes import Parsed
 
 
 def _at_least(least: int, example: str) -> Parsed:

@@ -12,7 +12,8 @@ import yaml
 
 from headtail.events.errors import InputError, nearest
 from headtail.events.units import count_of
-from headtail.replay import yaml_file
+from headtail.replay.yaml_file.classes import Walker
+from headtail.replay.yaml_file.nodes import compose, entries, read_text
 from headtail.scenarios.expect import Expectation, parse_expectations
 from headtail.scenarios.faults import FaultSpec
 from headtail.scenarios.fields import Positive, Ranks, Time
@@ -126,7 +127,7 @@ def find_scenario(name: os.PathLike[str] | str) -> Path:
 
 def read_scenario(name: os.PathLike[str] | str, params: Mapping[str, object] | None = None) -> Scenario:
     path = find_scenario(name)
-    return parse_scenario(yaml_file.read_text(path), path, params)
+    return parse_scenario(read_text(path), path, params)
 
 
 def parse_scenario(
@@ -134,9 +135,9 @@ def parse_scenario(
 ) -> Scenario:
     """`params` replace the values under the file's own `params`."""
     try:
-        root = yaml_file.compose(text)
-        top = yaml_file.entries(root)
-        walker = yaml_file.Walker(_params(top, params or {}))
+        root = compose(text)
+        top = entries(root)
+        walker = Walker(_params(top, params or {}))
         scenario = walker.build(root, Scenario)
         keys = top | {f"groups.{name}": entry for name, entry in _section(top, "groups").items()}
         scenario.prepare(path, {name: key.start_mark.line + 1 for name, (key, _) in keys.items()})
@@ -167,7 +168,7 @@ def _group(name: str, spec: GroupSpec | list[int] | list[list[int]], line: int) 
 
 
 def _section(top: _Entries, key: str) -> _Entries:
-    return yaml_file.entries(top[key][1]) if key in top else {}
+    return entries(top[key][1]) if key in top else {}
 
 
 def _params(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
@@ -176,7 +177,7 @@ def _params(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
         if name not in params:
             raise InputError(f"the scenario has no parameter '{name}'", nearest(name, params))
         try:
-            node = yaml_file.compose(str(value))
+            node = compose(str(value))
         except InputError as error:
             error.place = f"the value given for '{name}'"
             raise

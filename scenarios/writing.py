@@ -1,5 +1,6 @@
 """Scenario files that a program writes, laid out as a person would."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -43,3 +44,12 @@ def node_of(value: Any, top: bool = False) -> yaml.Node:
         )
     text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
     return yaml.ScalarNode("tag:yaml.org,2002:str", text, _START)
+
+
+def folded(ranks: Iterable[int]) -> list[str]:
+    """`[0-3, 8]`, in the order given."""
+    texts: list[str] = []
+    for _, numbered in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0]):
+        run = [str(rank) for _, rank in numbered]
+        texts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return texts

@@ -9,8 +9,9 @@ from headtail.actors.runtime import Runtime
 from headtail.commands import common
 from headtail.events.units import parse_time
 from headtail.replay.diagnosis.result import Diagnosis
-from headtail.replay.live.watching import progress_lines, watch
+from headtail.replay.live.watching import watch
 from headtail.replay.text.diagnosis import diagnosis_lines
+from headtail.replay.text.watching import progress_lines
 
 _LOGGED_EVERY_S = 5.0
 

@@ -4,11 +4,11 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 
 from headtail.events.values import WorkKind
-from headtail.replay.dependencies import Meeting
 from headtail.replay.explanation.hosts import HostView
 from headtail.replay.explanation.layers import Layer, Stretch, length
 from headtail.replay.explanation.result import Breakdown
 from headtail.replay.timeline import TimedOp, TimedSpan
+from headtail.replay.waits import Meeting
 
 
 class Transfers(dict[TimedOp, int]):

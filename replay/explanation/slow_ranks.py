@@ -8,7 +8,7 @@ from headtail.events.values import Clock, WorkKind
 from headtail.replay.explanation.layers import Layer, Stretch
 from headtail.replay.explanation.result import Straggler
 from headtail.replay.explanation.views import RunView
-from headtail.replay.stragglers import Delay, measure_delays
+from headtail.replay.summary.stragglers import Delay, measure_delays
 from headtail.replay.timeline import TimedOp
 
 _PEERS = 7  # enough for a median

@@ -4,12 +4,12 @@ import functools
 from collections import Counter, defaultdict
 
 from headtail.events.values import Clock, Lane
-from headtail.replay.dependencies import find_dependencies
 from headtail.replay.explanation.devices import DeviceView, Transfers
 from headtail.replay.explanation.hosts import HostView, SpanNames
 from headtail.replay.explanation.result import Breakdown, StepBreakdown
 from headtail.replay.run import Run
 from headtail.replay.timeline import TimedOp, TimedSpan
+from headtail.replay.waits import find_dependencies
 
 
 class RunView:

@@ -100,7 +100,8 @@ def _read(file: InputFile) -> CompiledGraph:
 def _read_yaml(data: mmap.mmap | bytes) -> CompiledGraph:
     from headtail.replay.graphs.yaml_graph import build_graph
     from headtail.replay.graphs.yaml_spec import GraphDescription
-    from headtail.replay.yaml_file import MAX_BYTES, Walker, compose, entries
+    from headtail.replay.yaml_file.classes import Walker
+    from headtail.replay.yaml_file.nodes import MAX_BYTES, compose, entries
 
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is over the limit of {MAX_BYTES >> 20} MiB for YAML", "Shorten it")

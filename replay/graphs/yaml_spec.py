@@ -6,7 +6,7 @@ import attrs
 
 from headtail.events.errors import InputError, nearest
 from headtail.replay.graphs.yaml_tiling import Size, TilingSpec
-from headtail.replay.yaml_file import Parsed
+from headtail.replay.yaml_file.classes import Parsed
 
 _DTYPE_ALIASES = {"DT_FLOAT32": "DT_FLOAT", "DT_FLOAT64": "DT_DOUBLE", "DT_BFLOAT16": "DT_BF16"}
 

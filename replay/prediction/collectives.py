@@ -3,9 +3,9 @@
 from collections import defaultdict, deque
 from statistics import median_low
 
-from headtail.replay.dependencies import Meeting
 from headtail.replay.prediction.plan import Plan
 from headtail.replay.timeline import TimedOp
+from headtail.replay.waits import Meeting
 
 _ONE_WAY = ("broadcast", "reduce", "gather", "scatter", "send", "recv", "send_recv")
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 from headtail.events.messages import RecordEnded
 from headtail.events.values import Lane
-from headtail.replay.dependencies import find_dependencies
 from headtail.replay.prediction.blocking import add_waits
 from headtail.replay.prediction.collectives import add_meetings, find_skews
 from headtail.replay.prediction.devices import Place, link_streams
@@ -16,6 +15,7 @@ from headtail.replay.prediction.plan import Plan, Program
 from headtail.replay.prediction.threads import Thread, ThreadReader
 from headtail.replay.run import Run
 from headtail.replay.timeline import build_timeline
+from headtail.replay.waits import find_dependencies
 
 
 def plan_of(run: Run) -> Plan:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TypeVar
 
 from headtail.events.units import count_of, format_ranks, name_ranks
-from headtail.replay.heartbeat import HeartbeatSummary, Stuck
 from headtail.replay.summary import DeviceSummary, Summary
+from headtail.replay.summary.heartbeat import HeartbeatSummary, Stuck
 from headtail.replay.text.layout import bold, dim, plain, table
 
 H = TypeVar("H", bound=Hashable)

@@ -8,7 +8,7 @@ from headtail.actors.tally import Tally
 from headtail.events.units import count_of, format_ranks, format_share, format_time, name_ranks
 from headtail.replay.diagnosis.result import Verdict
 from headtail.replay.summary import DeviceSummary, Summary
-from headtail.replay.tallies import Statistics, by_name
+from headtail.replay.summary.tallies import Statistics, by_name
 from headtail.replay.text.diagnosis import diagnosis_lines
 from headtail.replay.text.graphs import graphs_lines
 from headtail.replay.text.layout import doubtful, plain, table

@@ -11,10 +11,10 @@ import attrs
 from headtail.events.errors import InputError
 from headtail.events.files import whole_file
 from headtail.events.units import format_ranks
-from headtail.replay import yaml_file
 from headtail.replay.diagnosis.result import Cause, Verdict
 from headtail.replay.executor import Workers
 from headtail.replay.recording import Progress
+from headtail.replay.yaml_file.nodes import read_text
 from headtail.scenarios.exploration.document import Document, read_document
 from headtail.scenarios.exploration.moves import Case
 from headtail.scenarios.exploration.seeds import Source, outcomes_of
@@ -81,7 +81,7 @@ def explore(
     if not 0 < seeds <= MAX_SEEDS:
         raise InputError(f"{seeds:,} seeds cannot be run", f"Give 1 to {MAX_SEEDS:,}")
     path = find_scenario(scenario)
-    source = Source(yaml_file.read_text(path), path, tuple((k, str(v)) for k, v in (params or {}).items()))
+    source = Source(read_text(path), path, tuple((k, str(v)) for k, v in (params or {}).items()))
     parsed = source.parse()
     for warning in parsed.warnings if warn else ():
         warn(warning)  # type: ignore[misc]

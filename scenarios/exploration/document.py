@@ -1,10 +1,10 @@
 """A scenario as plain dicts, lists and text. Edits make a new document and leave the old one as it is."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from headtail.replay import yaml_file
+from headtail.replay.yaml_file.classes import Walker
+from headtail.replay.yaml_file.nodes import compose, entries
 from headtail.scenarios.layout import Layout
 from headtail.scenarios.steps import Selective
 from headtail.scenarios.writing import node_of
@@ -17,14 +17,10 @@ SELECTING = ("rank", "ranks", "where")
 
 def read_document(text: str, params: Mapping[str, object]) -> Document:
     """With its aliases and parameters written out, and without what says nothing."""
-    top = yaml_file.entries(root := yaml_file.compose(text))
-    values = (
-        {name: node for name, (_, node) in yaml_file.entries(top["params"][1]).items()}
-        if "params" in top
-        else {}
-    )
-    values |= {name: yaml_file.compose(str(value)) for name, value in params.items()}
-    document = without(yaml_file.Walker(values).build(root, dict[str, Any]), "params", "description", "seed")
+    top = entries(root := compose(text))
+    values = {name: node for name, (_, node) in entries(top["params"][1]).items()} if "params" in top else {}
+    values |= {name: compose(str(value)) for name, value in params.items()}
+    document = without(Walker(values).build(root, dict[str, Any]), "params", "description", "seed")
     return map_steps(document, _without_nulls) | {
         "faults": list(map(_without_nulls, document.get("faults", [])))
     }
@@ -75,18 +71,8 @@ def map_steps(document: Document, change: Callable[[Document], Document | list[D
 def selected(item: Document, among: Iterable[int], layout: Layout) -> list[int]:
     """The ranks that a step or a fault applies to."""
     keys = {"ranks" if key == "rank" else key: item[key] for key in SELECTING if key in item}
-    selection = yaml_file.Walker().build(node_of(keys), Selective)
+    selection = Walker().build(node_of(keys), Selective)
     return [rank for rank in among if selection.selects(rank, layout)]
-
-
-def folded(ranks: Iterable[int]) -> list[str]:
-    """`[0-3, 8]`, in the order given."""
-    runs = (list(run) for _, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0]))
-    return [
-        text
-        for run in runs
-        for text in ([f"{run[0][1]}-{run[-1][1]}"] if run[2:] else [str(rank) for _, rank in run])
-    ]
 
 
 def texts_in(value: Any) -> Iterator[str]:

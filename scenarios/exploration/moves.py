@@ -7,8 +7,7 @@ from typing import Any
 import attrs
 
 from headtail.actors.simulator import Simulator
-from headtail.events.units import parse_time
-from headtail.replay.yaml_file import parse_number
+from headtail.events.units import parse_number, parse_time
 from headtail.scenarios.exploration.document import (
     SELECTING,
     Document,

@@ -8,12 +8,12 @@ from headtail.scenarios.exploration.document import (
     SELECTING,
     Document,
     every_step,
-    folded,
     map_steps,
     selected,
     without,
 )
 from headtail.scenarios.layout import WORLD, GroupSpec, Layout
+from headtail.scenarios.writing import folded
 
 _RANK_LISTS = ("culprits", "stragglers", "victims")
 _DEVICE = re.compile(r"(?<=^devices[\[.])\d+")

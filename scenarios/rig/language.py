@@ -11,7 +11,7 @@ import attrs
 from headtail.actors.faults import Fault, Planted
 from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError, nearest
-from headtail.replay.yaml_file import Walker
+from headtail.replay.yaml_file.classes import Walker
 from headtail.scenarios.faults import FaultSpec
 from headtail.scenarios.scenario import Scenario, parse_scenario
 from headtail.scenarios.steps import Step, program_of

@@ -11,7 +11,8 @@ import attrs
 
 from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError, nearest
-from headtail.replay.yaml_file import Keyed, parse_number
+from headtail.events.units import parse_number
+from headtail.replay.yaml_file.classes import Keyed
 from headtail.scenarios.fields import Ranks, Share, flat_ranks
 from headtail.scenarios.layout import Layout
 

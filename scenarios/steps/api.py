@@ -11,7 +11,8 @@ from headtail.actors.host import Action, Host
 from headtail.actors.services.control import check_device
 from headtail.events.api import API_MASK
 from headtail.events.errors import InputError
-from headtail.replay.yaml_file import Parsed, parse_number
+from headtail.events.units import parse_number
+from headtail.replay.yaml_file.classes import Parsed
 from headtail.scenarios.fields import Time
 from headtail.scenarios.steps import Step, TimedStep, in_turn, program_of
 

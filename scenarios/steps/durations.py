@@ -8,7 +8,8 @@ import attrs
 
 from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError
-from headtail.replay.yaml_file import Parsed, parse_number
+from headtail.events.units import parse_number
+from headtail.replay.yaml_file.classes import Parsed
 from headtail.scenarios.steps import Step, in_turn, program_of
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from headtail.actors.services.tiling_manager import SUPER_KERNEL, Operator, Tili
 from headtail.events.errors import InputError
 from headtail.replay.graphs.yaml_tiling import TilingSpec as TilingSpec
 from headtail.replay.graphs.yaml_tiling import check_tiling_name, parse_bits
-from headtail.replay.yaml_file import Parsed
+from headtail.replay.yaml_file.classes import Parsed
 from headtail.scenarios.fields import Count
 from headtail.scenarios.steps import Step
 

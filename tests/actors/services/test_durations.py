@@ -6,7 +6,7 @@ from service_runs import Bench, play, work
 from headtail.actors.services.durations_control import ProfilingSwitch
 from headtail.actors.tally import Tally
 from headtail.events.errors import InputError
-from headtail.replay.summary import Statistics
+from headtail.replay.summary.tallies import Statistics
 
 NAME = "GEN_MODEL_INFO"
 SWITCH_ON = {"AUTOFUSE_DFX_FLAGS": "--att_profiling=true"}

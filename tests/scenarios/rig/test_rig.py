@@ -11,7 +11,7 @@ import pytest
 import headtail
 from headtail.actors.actor import Look
 from headtail.actors.stream import Stream
-from headtail.replay.yaml_file import fields_of
+from headtail.replay.yaml_file.classes import fields_of
 from headtail.scenarios.rig import RigHost
 from headtail.scenarios.scenario import parse_scenario
 from headtail.scenarios.steps import Step

@@ -16,7 +16,7 @@ from headtail.actors.runtime import Runtime
 from headtail.actors.tally import Tally
 from headtail.events.messages import Source
 from headtail.events.values import Clock, GroupId, SpanKind, Work, WorkKind
-from headtail.replay.noise import Pieces, Spread, own_noise_ns
+from headtail.replay.summary.noise import Pieces, Spread, own_noise_ns
 
 _TRANSFERS = ("send", "recv", "send_recv")
 _SAMPLE = 9  # ranks from which the noise is judged

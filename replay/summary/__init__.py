@@ -15,8 +15,8 @@ from headtail.actors.tally import Progress
 from headtail.events.units import name_ranks
 from headtail.events.values import WorkKind
 from headtail.replay.diagnosis.result import Diagnosis
-from headtail.replay.heartbeat import HeartbeatSummary, summarise_heartbeat
-from headtail.replay.services import (
+from headtail.replay.summary.heartbeat import HeartbeatSummary, summarise_heartbeat
+from headtail.replay.summary.services import (
     CounterSummary,
     GroupCounts,
     ProfilingSummary,
@@ -26,9 +26,8 @@ from headtail.replay.services import (
     summarise_profiling,
     summarise_stopwatches,
 )
-from headtail.replay.stragglers import find_stragglers
-from headtail.replay.tallies import Statistics as Statistics
-from headtail.replay.tallies import by_name
+from headtail.replay.summary.stragglers import find_stragglers
+from headtail.replay.summary.tallies import Statistics, by_name
 
 
 @attrs.define

@@ -1,4 +1,4 @@
-"""Hand-written YAML into attrs classes, so that every mistake has a line.
+"""YAML nodes into attrs classes, so that every mistake has a line.
 
 Scalars stay text until a field's type parses them: `no` is not False and `1.10` is not 1.1. Field types may be
 str, int, float, bool, an enum, a Literal, list[T], dict[str, T], another attrs class, `Any` (plain text, lists
@@ -13,27 +13,26 @@ import inspect
 import re
 import types
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import attrs
 import yaml
 
 from headtail.events.errors import InputError, nearest
-from headtail.events.units import shorten
+from headtail.events.units import parse_number, shorten
+from headtail.replay.yaml_file.nodes import (
+    SHAPES,
+    check_depth,
+    described,
+    entries,
+    error_at,
+    is_blank,
+    is_null,
+)
 
 T = TypeVar("T")
 
-MAX_BYTES = 8 << 20
-MAX_DEPTH = 100
-MAX_NODES = 1_000_000  # with every alias written out
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_SHAPES = {
-    yaml.ScalarNode: "a single value",
-    yaml.SequenceNode: "a list",
-    yaml.MappingNode: "keys and values",
-}
 _PARAMETER = re.compile(r"\$\{?([^\W\d]\w*)\}?")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -56,89 +55,6 @@ class Keyed:
         raise NotImplementedError
 
 
-def read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"the file is over the limit of {MAX_BYTES >> 20} MiB", "Shorten it", path)
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(
-            f"cannot be read: {error.strerror}", "Check the path and its rights", path
-        ) from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError("the text is not UTF-8", "Save it as UTF-8", path, f"line {line}") from error
-
-
-def compose(text: str) -> yaml.Node:
-    """The text's nodes, once it is known to be within the limits."""
-    try:
-        _check_size(text)
-        node: yaml.Node | None = yaml.compose(text, _LOADER)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        begun = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-        remedy = "Indent with spaces, close every bracket, and quote text that holds ':', '#', '*' or '['"
-        raise InputError(
-            f"this is not valid YAML: {error.problem}{begun}", remedy, place=f"line {line}"
-        ) from error
-    except yaml.reader.ReaderError as error:
-        line = text.encode().count(b"\n", 0, error.position) + 1
-        raise InputError(
-            "the text holds a control character", "Save it as UTF-8", place=f"line {line}"
-        ) from error
-    if node is None:
-        raise InputError("the file is empty", "Write its keys and values")
-    return node
-
-
-def _check_size(text: str) -> None:
-    count = 0
-    open_nodes: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, _LOADER):
-        if isinstance(event, yaml.AliasEvent):
-            count += sizes.get(event.anchor, 1)
-            if any(anchor == event.anchor for anchor, _ in open_nodes):
-                raise _error(event, f"*{event.anchor} stands inside what it names", "Use `repeat` for a loop")
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = open_nodes.pop()
-            sizes[anchor] = count - before
-        elif isinstance(event, yaml.NodeEvent):
-            if isinstance(event, yaml.CollectionStartEvent):
-                open_nodes.append((event.anchor, count))
-            count += 1
-        if len(open_nodes) > MAX_DEPTH:
-            raise _error(event, f"nesting is over the limit of {MAX_DEPTH} levels", "Flatten it")
-        if count > MAX_NODES:
-            raise _error(
-                event, f"with its aliases written out, the file has over {MAX_NODES:,} values", "Shorten it"
-            )
-
-
-def entries(node: yaml.Node, depth: int = 0) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    """A mapping's key and value nodes by name, with `<<` merged in."""
-    _check_depth(node, depth)
-    if _is_blank(node):
-        return {}
-    if not isinstance(node, yaml.MappingNode):
-        raise _error(node, f"expected keys and values, not {_found(node)}", "Write `key: value`")
-    own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-    for key, value in node.value:
-        if not isinstance(key, yaml.ScalarNode):
-            raise _error(key, f"a key must be a word, not {_found(key)}", "Check the brackets")
-        if key.value in own:
-            first = own[key.value][0].start_mark.line + 1
-            raise _error(key, f"'{key.value}' is given twice, first on line {first}", "Keep one")
-        own[key.value] = key, value
-    if merged := own.pop("<<", None):
-        for base in merged[1].value if isinstance(merged[1], yaml.SequenceNode) else [merged[1]]:
-            own = entries(base, depth + 1) | own
-    return own
-
-
 @attrs.frozen
 class Walker:
     params: Mapping[str, yaml.Node] = attrs.Factory(dict)  # a value `$name` stands for one of these
@@ -148,17 +64,17 @@ class Walker:
         return built
 
     def _convert(self, node: yaml.Node, hint: Any, key: str, depth: int) -> Any:
-        _check_depth(node, depth)
+        check_depth(node, depth)
         if isinstance(node, yaml.ScalarNode) and node.value.startswith("$"):
             node = self._parameter(node)
         options = options_of(hint)
-        if type(None) in options and _is_null(node):
+        if type(None) in options and is_null(node):
             return None
         hint = next((option for option in options if _shape(option) in (type(node), None)), None)
         if hint is None:
-            wanted = " or ".join(_SHAPES[shape] for option in options if (shape := _shape(option)) in _SHAPES)
-            raise _error(
-                node, f"{key} takes {wanted}, not {_found(node)}", "Check its brackets and indentation"
+            wanted = " or ".join(SHAPES[shape] for option in options if (shape := _shape(option)) in SHAPES)
+            raise error_at(
+                node, f"{key} takes {wanted}, not {described(node)}", "Check its brackets and indentation"
             )
         try:
             return self._convert_one(node, hint, key, depth + 1)
@@ -169,7 +85,7 @@ class Walker:
     def _parameter(self, node: yaml.ScalarNode) -> yaml.Node:
         name = node.value[1:].strip("{}")
         if self.params and name not in self.params and _PARAMETER.fullmatch(node.value):
-            raise _error(node, f"there is no parameter '{shorten(name, 40)}'", nearest(name, self.params))
+            raise error_at(node, f"there is no parameter '{shorten(name, 40)}'", nearest(name, self.params))
         return self.params.get(name, node)
 
     def _convert_one(self, node: yaml.Node, hint: Any, key: str, depth: int) -> Any:
@@ -180,9 +96,7 @@ class Walker:
             return [self._convert(child, item, f"an item of {key}", depth) for child in node.value]
         given = entries(node)
         if depth == 1:
-            given = {
-                n: pair for n, pair in given.items() if not (_is_blank(pair[1]) and _is_section(hint, n))
-            }
+            given = {n: pair for n, pair in given.items() if not (is_blank(pair[1]) and _is_section(hint, n))}
         if not attrs.has(hint):
             return {
                 name: self._convert(child, item, f"'{name}'", depth) for name, (_, child) in given.items()
@@ -191,7 +105,7 @@ class Walker:
         fields, required = fields_of(kind)
         for name, (key_node, _) in given.items():
             if name not in fields:
-                raise _error(key_node, f"unknown key '{shorten(name, 40)}'", _key_remedy(name, fields))
+                raise error_at(key_node, f"unknown key '{shorten(name, 40)}'", _key_remedy(name, fields))
         if missing := [name for name in required if name not in given]:
             raise InputError(f"'{missing[0]}' is missing", f"Add `{missing[0]}: …`")
         values = {
@@ -245,7 +159,7 @@ def _variant(base: type[Keyed], given: Mapping[str, tuple[yaml.Node, yaml.Node]]
         )
     known = {name for variant in variants.values() for name in fields_of(variant)[0]}
     if word := next((name for name in given if name not in known), None):
-        raise _error(given[word][0], f"unknown {noun} '{shorten(word, 40)}'", _key_remedy(word, variants))
+        raise error_at(given[word][0], f"unknown {noun} '{shorten(word, 40)}'", _key_remedy(word, variants))
     raise InputError(f"this does not say what kind of {noun} it is", nearest("", variants))
 
 
@@ -277,34 +191,3 @@ def choices_of(hint: Any) -> Mapping[str, Any]:
     if issubclass(hint, enum.Enum):
         return {(m.value if isinstance(m.value, str) else m.name).lower(): m for m in hint}
     return _BOOLEANS
-
-
-def parse_number(text: str, kind: Callable[[str], T]) -> T:
-    digits = r"\d[\d_]{0,24}(?<!_)" if kind is int else r"(\d{1,25}\.?\d{0,25}|\.\d{1,25})([eE][+-]?\d\d?)?"
-    if not re.fullmatch(f"[+-]?{digits}", text.strip()):
-        what, example = ("a whole number", "1000") if kind is int else ("a number", "1.5")
-        raise InputError(f"'{shorten(text, 40)}' is not {what}", f"Write it like {example}")
-    return kind(text.replace("_", ""))
-
-
-def _is_null(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("~", "null")
-
-
-def _is_blank(node: yaml.Node) -> bool:
-    return _is_null(node) or (isinstance(node, yaml.ScalarNode) and not node.value)
-
-
-def _check_depth(node: yaml.Node, depth: int) -> None:
-    if depth > MAX_DEPTH:  # aliases can nest deeper than the text does
-        raise _error(node, f"nesting is over the limit of {MAX_DEPTH} levels", "Flatten it")
-
-
-def _found(node: yaml.Node) -> str:
-    if isinstance(node, yaml.ScalarNode):
-        return f"'{shorten(node.value, 40)}'" if node.value else "nothing"
-    return _SHAPES[type(node)]
-
-
-def _error(where: Any, cause: str, remedy: str) -> InputError:
-    return InputError(cause, remedy, place=f"line {where.start_mark.line + 1}")

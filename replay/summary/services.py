@@ -7,7 +7,7 @@ from headtail.actors.services.api import ApiState
 from headtail.actors.services.durations import DurationsState
 from headtail.actors.tally import Progress
 from headtail.events.values import GroupId
-from headtail.replay.tallies import Statistics, by_name
+from headtail.replay.summary.tallies import Statistics, by_name
 
 
 @attrs.define(weakref_slot=False)

@@ -5,7 +5,7 @@ from made_traces import Trace
 from parallel_jobs import simulate
 
 import headtail
-from headtail.replay.dependencies import find_dependencies
+from headtail.replay.waits import find_dependencies
 
 
 def dependencies_of(source):
