@@ -9,6 +9,7 @@ import attrs
 from headtail.events.values import Work
 
 TRANSFERS = frozenset(("send", "recv"))
+POINT_TO_POINT = TRANSFERS | {"send_recv"}  # with the batch of transfers, which names no peer
 
 Shapes = tuple[tuple[int, ...], ...]
 

@@ -42,6 +42,10 @@ class Record:
     def on_host_wait(self, wait: HostWaits) -> None:
         self.host_waits[wait.on] = wait
 
+    def end_ns(self, default: int) -> int:
+        """The latest time at which one of its sources ends."""
+        return max((end.at_ns for end in self.ends if end.at_ns is not None), default=default)
+
     @property
     def ended(self) -> bool:
         return len(self.ends) >= len(self.starts)

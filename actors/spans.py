@@ -1,7 +1,6 @@
 """The host spans of one device: the open ones, statistics of the rest, and the time of each step."""
 
 from collections import defaultdict
-from fnmatch import fnmatchcase
 
 import attrs
 
@@ -9,6 +8,7 @@ from headtail.actors.actor import handles
 from headtail.actors.services.api import ApiState
 from headtail.actors.tally import Tally
 from headtail.events.messages import SpanBegan, SpanEnded
+from headtail.events.names import is_named
 from headtail.events.values import Label, SpanKind
 
 _API = SpanKind.API
@@ -27,7 +27,7 @@ class StepRule:
     def pattern_of(self, label: Label) -> str | None:
         if self.glob is None and label.kind is not SpanKind.USER:
             return None
-        return next((p for p in self.patterns if label.name == p or fnmatchcase(label.name, p)), None)
+        return next((pattern for pattern in self.patterns if is_named(label.name, pattern)), None)
 
 
 class Spans:

@@ -1,6 +1,7 @@
 """The errors that users see. Each names a file, a place, a cause and a remedy, as far as they are known."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from typing import Any
 
@@ -31,6 +32,31 @@ class InputError(Exception):
 @attrs.define(auto_exc=True, slots=False)
 class CorruptLogError(InputError):
     """A checksum or the numbering of a log fails."""
+
+
+@contextlib.contextmanager
+def in_file(path: PathLike[str] | str) -> Iterator[None]:
+    """Names the file in an error that names none yet."""
+    try:
+        yield
+    except InputError as error:
+        error.path = error.path or path
+        raise
+
+
+@contextlib.contextmanager
+def on_line(line: int) -> Iterator[None]:
+    """Names the line in an error that has no place yet, unless it is about another file."""
+    try:
+        yield
+    except InputError as error:
+        if not (error.place or error.path):
+            error.place = f"line {line}"
+        raise
+
+
+def unreadable(error: OSError, path: PathLike[str] | str) -> InputError:
+    return InputError(f"cannot be read: {error.strerror}", "Check the path and its rights", path)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -13,13 +13,11 @@ import attrs
 
 from headtail.actors.runtime import collector_paused
 from headtail.events.values import WorkKind
-from headtail.replay.explanation.result import Breakdown
+from headtail.replay.explanation.result import PART_NAMES, Breakdown
 from headtail.replay.explanation.views import RunView
 from headtail.replay.explanation.work import operator_name, operator_of
 from headtail.replay.run import Run
 from headtail.replay.timeline import TimedOp, TimedSpan
-
-_PARTS = ("compute", "transfer", "peer wait", "copies", "idle")  # as in `Breakdown`, after its total
 
 
 class Status(enum.StrEnum):
@@ -142,7 +140,9 @@ class _Measures:
         )
 
         parts = list(view.by_step) if per_step else [device.breakdown() for device in view.devices]
-        for name, ns in zip(_PARTS, Breakdown.mean(parts).parts()[1:], strict=True) if view.devices else ():
+        for name, ns in (
+            zip(PART_NAMES, Breakdown.mean(parts).parts()[1:], strict=True) if view.devices else ()
+        ):
             self.totals.add(name, ns, count=0)
         for op in self._ops():
             self.kernels.add(op.work.name, op.took_ns or 0)

@@ -1,6 +1,7 @@
 """The second pass: every op and span of a run with its times, for what needs the whole of it."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -87,10 +88,10 @@ def build_timeline(messages: Iterable[Message], start_ns: int, end_ns: int) -> T
 
 class _Builder:
     def __init__(self) -> None:
-        self._ops = LazyTable[Lane, dict[int, TimedOp]](lambda _: {})
-        self._threads = LazyTable[Lane, list[TimedSpan]](lambda _: [])
-        self._open = LazyTable[Lane, list[TimedSpan]](lambda _: [])
-        self._by_device = by_device = LazyTable[tuple[int, int], dict[int | None, TimedSpan]](lambda _: {})
+        self._ops = defaultdict[Lane, dict[int, TimedOp]](dict)
+        self._threads = defaultdict[Lane, list[TimedSpan]](list)
+        self._open = defaultdict[Lane, list[TimedSpan]](list)
+        self._by_device = by_device = defaultdict[tuple[int, int], dict[int | None, TimedSpan]](dict)
         self._spans = LazyTable[Lane, dict[int | None, TimedSpan]](
             lambda lane: by_device[lane.rank, lane.device]
         )

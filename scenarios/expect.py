@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import msgspec
 
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError, nearest, on_line
 from headtail.events.units import parse_number, parse_ranks, parse_time
 from headtail.replay.diagnosis.result import Cause, Verdict
 from headtail.replay.summary import Summary
@@ -30,13 +30,10 @@ class Expectation:
 
     def failure(self, summary: Summary) -> str | None:
         """Raises InputError where the path or the wanted value makes no sense."""
-        try:
+        with on_line(self.line):
             found = _follow(summary.diagnosis if self.path in _OF_DIAGNOSIS else summary, self.path)
             if found is not _ABSENT and _holds(self.wanted, found, self.path):
                 return None
-        except InputError as error:
-            error.place = f"line {self.line}"
-            raise
         shown = "absent" if found is _ABSENT else msgspec.json.encode(found).decode().strip('"')
         return f"{self.path} is {shown}, not {_show(self.wanted)}"
 

@@ -9,7 +9,7 @@ from typing import IO
 
 from headtail.actors.runtime import Runtime, collector_paused
 from headtail.actors.simulator import Simulator
-from headtail.events.errors import InputError
+from headtail.events.errors import in_file
 from headtail.events.files import whole_file
 from headtail.events.log import LogWriter
 from headtail.replay.recording import Recording
@@ -51,13 +51,8 @@ def simulate(
 
 def failures_of(scenario: Scenario, run: Run) -> list[str]:
     """What is not as the scenario expects. A hang or a mismatch is a failure unless `expect` speaks of it."""
-    try:
-        failures = [
-            text for expectation in scenario.expectations if (text := expectation.failure(run.summary))
-        ]
-    except InputError as error:
-        error.path = scenario.path
-        raise
+    with in_file(scenario.path):
+        failures = [text for expected in scenario.expectations if (text := expected.failure(run.summary))]
     keys = {expectation.path.removeprefix("diagnosis.") for expectation in scenario.expectations}
     if run.diagnosis.verdict.is_finding and not failures:
         says_so = keys & {"verdict", "diagnosis"} or ("culprits" in keys and run.diagnosis.culprits)
@@ -76,12 +71,9 @@ def set_up(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> Si
 
 
 def play(scenario: Scenario, runtime: Runtime, seed: int, shuffle: bool) -> Simulator:
-    try:
+    with in_file(scenario.path):
         simulator = set_up(scenario, runtime, seed, shuffle)
         for host in simulator.hosts:
             host.start(program_of(scenario.program, host, scenario))
         simulator.finish()
-    except InputError as error:
-        error.path = error.path or scenario.path
-        raise
     return simulator

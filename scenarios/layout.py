@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from headtail.actors.links import Link
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError, nearest, on_line
 from headtail.events.tables import LazyTable
 from headtail.events.values import GroupId
 from headtail.scenarios.fields import Positive, Ranks, Rate, Time, flat_ranks
@@ -56,11 +56,8 @@ class Layout:
             self.specs[axis] = GroupSpec(size=size, stride=stride)
         self._listed: dict[str, dict[int, GroupId]] = {}
         for name, spec in (groups or {}).items():
-            try:
+            with on_line(spec.line):
                 self._add(name, spec)
-            except InputError as error:
-                error.place = f"line {spec.line}"
-                raise
         self._regular = LazyTable[tuple[str, range], GroupId](lambda key: GroupId(key[0], tuple(key[1])))
 
     def group(self, name: str, rank: int) -> GroupId | None:
@@ -85,6 +82,10 @@ class Layout:
     def check_group(self, name: str) -> None:
         if name not in self.specs:
             raise InputError(f"there is no group '{name}'", nearest(name, self.specs))
+
+    def check_axis(self, axis: str) -> None:
+        if axis not in self.mesh:
+            raise InputError(f"the mesh has no axis '{axis}'", nearest(axis, self.mesh))
 
     def check_ranks(self, ranks: Iterable[int]) -> None:
         for rank in ranks:

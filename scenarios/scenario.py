@@ -1,6 +1,5 @@
 """A scenario: its keys, and the checks that need the whole of it."""
 
-import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 import attrs
 import yaml
 
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError, in_file, nearest, on_line
 from headtail.events.units import count_of
 from headtail.replay.yaml_file.classes import Walker
 from headtail.replay.yaml_file.nodes import compose, entries, read_text
@@ -21,6 +20,7 @@ from headtail.scenarios.layout import GroupSpec, Layout, LinkSpec
 from headtail.scenarios.settings import ServiceSettings
 from headtail.scenarios.steps import Selective, Step
 from headtail.scenarios.steps.graphs import GraphSpec
+from headtail.scenarios.steps.host import MAIN
 from headtail.scenarios.steps.tiling import TilingSpec
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -61,14 +61,13 @@ class Scenario:
         """`key_lines` has the lines of `ranks`, and of `groups.NAME` for each group."""
         self.path, self.inputs = path, [path]
         groups = {name: _group(name, spec, key_lines[f"groups.{name}"]) for name, spec in self.groups.items()}
-        with _on_line(key_lines.get("ranks", key_lines.get("mesh", 1))):
+        with on_line(key_lines.get("ranks", key_lines.get("mesh", 1))):
             self.layout = Layout(self.ranks, groups, self.mesh, self.link)
         steps = list(every_step(self.program))
         for step in steps:
-            self.names[step.keyword].add(step.name)
-            self.streams.add(getattr(step, "stream", "main"))
+            self.note(step)
         for step in steps:
-            with _on_line(step.line):
+            with on_line(step.line):
                 step.check_selection(self.layout)
                 step.check(self)
         if (total := _count_steps(self.program, self.layout.ranks)) > MAX_TOTAL_STEPS:
@@ -76,13 +75,18 @@ class Scenario:
             raise InputError(cause, "Use fewer ranks or repeats", place=f"line {key_lines['program']}")
         self._check_faults({step.name for step in steps if step.faultable} | self.names["task"])
 
+    def note(self, step: Step) -> None:
+        """Keeps its name and its stream, which other steps may refer to."""
+        self.names[step.keyword].add(step.name)
+        self.streams.add(getattr(step, "stream", MAIN))
+
     def warn(self, where: Selective, problem: InputError) -> None:
         problem.path, problem.place = self.path, f"line {where.line}"
         self.warnings.append(str(problem))
 
     def _check_faults(self, names: set[str]) -> None:
         for fault in self.faults:
-            with _on_line(fault.line):
+            with on_line(fault.line):
                 fault.check_selection(self.layout)
                 if fault.step not in names:
                     raise InputError(
@@ -134,18 +138,15 @@ def parse_scenario(
     text: str, path: Path = Path("scenario"), params: Mapping[str, object] | None = None
 ) -> Scenario:
     """`params` replace the values under the file's own `params`."""
-    try:
+    with in_file(path):
         root = compose(text)
         top = entries(root)
-        walker = Walker(_params(top, params or {}))
+        walker = Walker(params_of(top, params or {}))
         scenario = walker.build(root, Scenario)
         keys = top | {f"groups.{name}": entry for name, entry in _section(top, "groups").items()}
         scenario.prepare(path, {name: key.start_mark.line + 1 for name, (key, _) in keys.items()})
         lines = {name: key.start_mark.line + 1 for name, (key, _) in _section(top, "expect").items()}
         scenario.expectations = parse_expectations(scenario.expect, lines)
-    except InputError as error:
-        error.path = error.path or path
-        raise
     return scenario
 
 
@@ -171,7 +172,8 @@ def _section(top: _Entries, key: str) -> _Entries:
     return entries(top[key][1]) if key in top else {}
 
 
-def _params(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
+def params_of(top: _Entries, given: Mapping[str, object]) -> dict[str, yaml.Node]:
+    """The file's own `params`, with the `given` values in their place."""
     params = {name: value for name, (_, value) in _section(top, "params").items()}
     for name, value in given.items():
         if name not in params:
@@ -194,13 +196,3 @@ def _count_steps(steps: list[Step], ranks: int) -> int:
         total += runners * (1 + getattr(step, "task_count", 0))
         total += max(1, getattr(step, "repeat", 1)) * _count_steps(step.inner_steps(), runners)
     return total
-
-
-@contextlib.contextmanager
-def _on_line(line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if not (error.place or error.path):
-            error.place = f"line {line}"
-        raise

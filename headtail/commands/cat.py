@@ -56,4 +56,4 @@ def command(
                 sys.stdout.write("\n".join(map(as_text, picked)) + "\n")
     sys.stdout.flush()
     if recording.torn:
-        common.warn("a log is torn: its writer stopped early, and only its whole chunks were read")
+        common.warn(common.TORN)

@@ -20,9 +20,7 @@ from headtail.replay.text.layout import plain
     metavar="N",
     help="0 for no probe, 1 for the total alone, 2 (the default) for both.",
 )
-@click.option(
-    "-o", "--output", type=common.PATH, required=True, metavar="DIR", help="The folder to write to."
-)
+@common.output_option(required=True, metavar="DIR", help="The folder to write to.")
 @common.json_option
 def command(level: int | None, output: Path, as_json: bool) -> None:
     """Write C++ timing probes: a header and a source that need only the standard library.

@@ -1,11 +1,12 @@
 """Options and output that the commands share."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 import msgspec
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path)
+TORN = "a log is torn: its writer stopped early, and only its whole chunks were read"
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -46,6 +48,7 @@ params_option = click.option(
     callback=_parse_params,
     help="Set one of its `params`.",
 )
+output_option = functools.partial(click.option, "-o", "--output", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 sources_argument = click.argument("sources", metavar="SRC...", nargs=-1, required=True)
 at_option = click.option("--at", metavar="TIME", help="Stop this long after the run's start, such as 1.5s.")
@@ -79,7 +82,7 @@ def load_sources(sources: Iterable[str], **reading: Any) -> "Run":
     for warning in warnings_of(run.runtime):
         warn(warning)
     if run.torn:
-        warn("a log is torn: its writer stopped early, and only its whole chunks were read")
+        warn(TORN)
     return run
 
 
@@ -92,6 +95,11 @@ def show(as_json: bool, document: object, lines: Callable[[], Iterable[str]]) ->
 
 def echo(lines: Iterable[str]) -> None:
     click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+
+
+def exit_with(finding: bool) -> NoReturn:
+    """The status is 1 for a finding, such as a hang."""
+    click.get_current_context().exit(int(finding))
 
 
 def warn(text: str) -> None:

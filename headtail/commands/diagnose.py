@@ -19,4 +19,4 @@ def command(sources: tuple[str, ...], as_json: bool, **reading: Any) -> None:
     """
     diagnosis = common.load_sources(sources, **reading).diagnosis
     common.show(as_json, diagnosis, lambda: diagnosis_lines(diagnosis))
-    click.get_current_context().exit(int(diagnosis.verdict.is_finding))
+    common.exit_with(finding=diagnosis.verdict.is_finding)

@@ -49,7 +49,7 @@ def command(
     common.show(as_json, comparison, lambda: comparison_lines(comparison, rows))
     if failure:
         click.echo(f"failed: {failure}", err=True)
-        click.get_current_context().exit(1)
+        common.exit_with(finding=True)
 
 
 def _failure(

@@ -27,9 +27,7 @@ MOST_LINES = 30  # of the shrunk file
     metavar="SEED",
     help="Where they start. Default: 0.",
 )
-@click.option(
-    "-o", "--output", type=common.PATH, default=".", metavar="DIR", help="Write the shrunk scenario here."
-)
+@common.output_option(default=".", metavar="DIR", help="Write the shrunk scenario here.")
 @click.option("--no-shrink", is_flag=True, help="Only list the failing seeds.")
 @common.params_option
 @common.workers_options
@@ -64,7 +62,7 @@ def command(
             warn=common.warn,
         )
     common.show(as_json, found, lambda: _lines(found))
-    click.get_current_context().exit(int(bool(found.failing_seeds)))
+    common.exit_with(finding=bool(found.failing_seeds))
 
 
 def _lines(found: Exploration) -> list[str]:

@@ -21,7 +21,7 @@ _TABLES = [*table_names(), _MSPROF]
 
 @click.command(epilog=f"Tables: {', '.join(_TABLES)}.")
 @common.sources_argument
-@click.option("-o", "--output", type=common.PATH, required=True, metavar="FILE", help="The file to write.")
+@common.output_option(required=True, metavar="FILE", help="The file to write.")
 @click.option("--table", metavar="NAME", help="For CSV: one of the tables below.")
 @click.option("--ranks", metavar="RANKS", help="Only these ranks, such as 0-3,8.")
 @common.at_option

@@ -11,9 +11,7 @@ from headtail.scenarios.extraction import extract
 
 @click.command()
 @common.sources_argument
-@click.option(
-    "-o", "--output", type=common.PATH, required=True, metavar="SCENARIO", help="The file to write."
-)
+@common.output_option(required=True, metavar="SCENARIO", help="The file to write.")
 @common.json_option
 @common.reading_options
 def command(sources: tuple[str, ...], output: Path, as_json: bool, **reading: Any) -> None:

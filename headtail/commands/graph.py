@@ -85,4 +85,4 @@ def command(
             with whole_file(dot, inputs) as file:
                 file.write(drawing)
         common.show(as_json, documents[0] if len(documents) == 1 else {"graphs": documents}, lambda: lines)
-    click.get_current_context().exit(int(bool(findings)))
+    common.exit_with(finding=bool(findings))

@@ -10,7 +10,7 @@ from headtail.replay.text.layout import plain
 
 @click.command()
 @common.sources_argument
-@click.option("-o", "--output", type=common.PATH, required=True, metavar="LOG", help="The log to write.")
+@common.output_option(required=True, metavar="LOG", help="The log to write.")
 @common.json_option
 @common.reading_options
 def command(sources: tuple[str, ...], output: Path, as_json: bool, **reading: Any) -> None:

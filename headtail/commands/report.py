@@ -12,9 +12,7 @@ from headtail.replay.text.layout import plain
 
 @click.command()
 @common.sources_argument
-@click.option(
-    "-o", "--output", type=common.PATH, required=True, metavar="FILE.html", help="The page to write."
-)
+@common.output_option(required=True, metavar="FILE.html", help="The page to write.")
 @click.option("--title", default="", help="A name for the run, at the top of the page.")
 @click.option("--ranks", metavar="RANKS", help="The ranks that the timeline draws. Default: as many as fit.")
 @common.at_option

@@ -14,7 +14,7 @@ from headtail.scenarios.scenario import BUNDLED, read_scenario
     epilog=f"Bundled scenarios: {', '.join(sorted(file.stem for file in BUNDLED.glob('*.yaml')))}."
 )
 @click.argument("name", metavar="SCENARIO")
-@click.option("-o", "--output", type=common.PATH, metavar="LOG", help="Keep every message in this log.")
+@common.output_option(metavar="LOG", help="Keep every message in this log.")
 @click.option("--seed", type=int, help="Seed of the jitter and of faults by chance.")
 @click.option("--shuffle", is_flag=True, help="Let the seed also order simultaneous events.")
 @common.params_option
@@ -45,4 +45,4 @@ def command(
         click.echo(f"expect failed: {plain(failure)}", err=True)
     if scenario.expectations and not failures:
         click.echo(f"expect: {count_of(len(scenario.expectations), 'check')} passed", err=True)
-    click.get_current_context().exit(int(bool(failures)))
+    common.exit_with(finding=bool(failures))

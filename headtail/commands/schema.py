@@ -9,7 +9,7 @@ from headtail.scenarios.schema import scenario_schema
 
 
 @click.command()
-@click.option("-o", "--output", type=common.PATH, metavar="FILE", help="Write it to this file.")
+@common.output_option(metavar="FILE", help="Write it to this file.")
 @click.option("--json", is_flag=True, expose_value=False, help="It is JSON in any case.")
 def command(output: Path | None) -> None:
     """Print the JSON Schema of scenario files, with which editors complete and check them."""

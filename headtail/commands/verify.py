@@ -21,7 +21,7 @@ def command(log: Path, as_json: bool) -> None:
     common.show(as_json, document, lambda: [line for _, line in checks])
     if as_json and state is LogState.CORRUPT:
         click.echo("\n".join(line for reader, line in checks if reader.state is state), err=True)
-    click.get_current_context().exit(int(state is not LogState.COMPLETE))
+    common.exit_with(finding=state is not LogState.COMPLETE)
 
 
 def _check(path: Path) -> tuple[LogReader, str]:

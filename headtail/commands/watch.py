@@ -65,4 +65,4 @@ def command(folder: Path, after: str, rows: int, as_json: bool) -> None:
     diagnosis = watch(folder, parse_time(after), display.show)
     display.clear()
     common.show(as_json, diagnosis, lambda: diagnosis_lines(diagnosis))
-    click.get_current_context().exit(int(diagnosis.verdict.is_finding))
+    common.exit_with(finding=diagnosis.verdict.is_finding)

@@ -18,7 +18,7 @@ from headtail.replay.text.prediction import prediction_lines
     metavar="PATTERN[@RANKS]=FACTOR",
     help="Multiply the time of the ops and host spans that match this glob. May be repeated.",
 )
-@click.option("-o", "--output", type=common.PATH, metavar="LOG", help="Keep the predicted run in this log.")
+@common.output_option(metavar="LOG", help="Keep the predicted run in this log.")
 @common.step_option
 @common.rows_option
 @common.json_option

@@ -42,6 +42,9 @@ class Cause(enum.StrEnum):
     UNKNOWN = "unknown"  # the next op's launch was not recorded
 
 
+PART_NAMES = ("compute", "transfer", "peer wait", "copies", "idle")  # of a `Breakdown`, after its total
+
+
 @attrs.define
 class Breakdown:
     """A stretch of a device's time. The parts do not overlap, so they add up to `total_ns`."""

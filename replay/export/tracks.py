@@ -7,6 +7,7 @@ from operator import attrgetter
 import attrs
 
 from headtail.events.errors import InputError
+from headtail.events.names import stream_order
 from headtail.events.units import name_ranks
 from headtail.events.values import Lane
 from headtail.replay.run import Run
@@ -54,13 +55,13 @@ def tracks_of(run: Run, ranks: Iterable[int] | None = None) -> list[DeviceTracks
     several = len({rank for rank, _ in places}) < len(places)
     devices = {}
     for rank, index in places:
-        ends = [end.at_ns for end in run.runtime.devices[rank, index].record.ends if end.at_ns is not None]
+        end_ns = run.runtime.devices[rank, index].record.end_ns(default=run.end_ns)
         title = f"rank {rank}, device {index}" if several else f"rank {rank}"
-        devices[rank, index] = DeviceTracks(rank, index, title, max(ends, default=run.end_ns))
+        devices[rank, index] = DeviceTracks(rank, index, title, end_ns)
     timeline = run.timeline
     for lane in sorted(timeline.threads, key=lambda lane: timeline.threads[lane][0].began_ns):
         devices[lane.rank, lane.device].threads[lane] = timeline.threads[lane]
-    for lane in sorted(timeline.streams, key=_stream_order):
+    for lane in sorted(timeline.streams, key=lambda lane: (lane.name != "main", stream_order(lane.name))):
         device = devices[lane.rank, lane.device]
         device.streams[lane] = timeline.streams[lane]
         device.running.update((lane, op) for op in run.runtime.streams[lane].running)
@@ -78,7 +79,3 @@ def recorded_ranks(run: Run, ranks: Iterable[int] | None) -> set[int]:
 
 def stream_title(lane: Lane) -> str:
     return f"stream {lane.name}" if lane.name.isdigit() else lane.name
-
-
-def _stream_order(lane: Lane) -> tuple[bool, int, str]:
-    return lane.name != "main", len(lane.name) if lane.name[-1:].isdigit() else 0, lane.name

@@ -1,5 +1,6 @@
 """Reads a compiled graph from a file of any form. Each form's libraries are imported only for its files."""
 
+import codecs
 import enum
 import mmap
 import re
@@ -10,7 +11,7 @@ from pathlib import Path
 import attrs
 
 from headtail.actors.services.compiled.summary import checked_options, summarise
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, in_file
 from headtail.events.graphs import CompiledGraph
 from headtail.replay.readers.inputs import InputFile
 
@@ -42,7 +43,7 @@ _MISTAKES = (
 
 def form_of(file: InputFile) -> Form | None:
     """By content. The name only speaks for a file that is too damaged to tell."""
-    start = file.start.removeprefix(b"\xef\xbb\xbf")
+    start = file.start.removeprefix(codecs.BOM_UTF8)
     if start.startswith(_ONNX):
         return None
     by_content = (form for form in Form if re.search(_PATTERNS[form], start, re.MULTILINE))
@@ -56,12 +57,9 @@ def read_graph(
     """`options` are GE's compile options, which no model file keeps. The graph is sure to have a summary."""
     file = source if isinstance(source, InputFile) else InputFile(Path(source))
     checked_options(options or {})
-    try:
+    with in_file(file.path):
         graph = with_options(_read(file), options or {})
         summarise(graph)
-    except InputError as error:
-        error.path = error.path or file.path
-        raise
     return graph
 
 

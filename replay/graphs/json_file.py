@@ -1,5 +1,6 @@
 """The JSON that `atc --mode=1` writes for a model."""
 
+import codecs
 import mmap
 import re
 
@@ -10,15 +11,13 @@ from headtail.events.graphs import CompiledGraph
 from headtail.replay.graphs.assemble import StoredModel, assemble
 from headtail.replay.graphs.definitions import ModelDef
 
-_BOM = b"\xef\xbb\xbf"
 _REMEDY = "Write it again with `atc --mode=1 --om=MODEL.om --json=MODEL.json`, or read the .om file itself"
 
 
 def read_json(data: mmap.mmap | bytes) -> CompiledGraph:
+    start = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
     try:
-        definition = msgspec.json.decode(
-            memoryview(data)[len(_BOM) * (data[:3] == _BOM) :], type=ModelDef, strict=False
-        )
+        definition = msgspec.json.decode(memoryview(data)[start:], type=ModelDef, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"this is not a model as atc writes it: {error}", _REMEDY) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

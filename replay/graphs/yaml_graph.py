@@ -1,6 +1,5 @@
 """Turns a graph that is described by hand into a compiled graph."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +8,7 @@ import attrs
 from headtail.actors.services.compiled.summary import checked_options, summarise
 from headtail.actors.services.compiled.tasks import KNOWN_TYPES, RECORD_FOR, SIGNAL_TYPES, as_task
 from headtail.actors.services.tiling_manager import SUPER_KERNEL
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError, nearest, on_line
 from headtail.events.graphs import MAX_STREAMS, CompiledGraph, Model, Node, TaskType, Tensor, WeightFile
 from headtail.events.units import parse_number
 from headtail.replay.graphs.yaml_spec import GraphDescription, ModelSpec, NodeSpec
@@ -31,13 +30,13 @@ _SPELLINGS = {t.lower(): t for t in (*KNOWN_TYPES, SUPER_KERNEL, *(f"Hcom{name}"
 
 def build_graph(spec: GraphDescription, name: str, tilings: Mapping[str, TilingSpec]) -> CompiledGraph:
     """`name` and `tilings` stand in for those that the graph does not give itself."""
-    with _on_line(spec.line):
+    with on_line(spec.line):
         if not spec.nodes and not spec.models:
             raise InputError("the graph has no nodes", "List them under `nodes`")
         builder, name = _Builder({**tilings, **spec.tilings}), spec.name or name
         models = {name: builder.model(spec, name)._replace(compiled=not spec.models)}
         for number, part in enumerate(spec.models):
-            with _on_line(part.line):
+            with on_line(part.line):
                 model = builder.model(part, part.name or f"{name}_sub_{number}")
                 if models.setdefault(model.name, model) is not model:
                     raise InputError(f"two models are named '{model.name}'", "Rename one")
@@ -84,7 +83,7 @@ class _Builder:
     def _nodes(self, specs: list[NodeSpec], ids: Iterator[int], scopes: Iterator[int]) -> Iterator[Node]:
         scope, earlier = next(scopes), set[str]()
         for spec in specs:
-            with _on_line(spec.line):
+            with on_line(spec.line):
                 spec.type = _SPELLINGS.get(spec.type.lower(), spec.type)
                 _check(spec)
                 if spec.name in earlier:
@@ -157,12 +156,3 @@ def _check(spec: NodeSpec) -> None:
             raise InputError(f"a {spec.type} cannot have {key}", f"Make its type {' or '.join(types[:2])}")
     if spec.type == SUPER_KERNEL and (spec.tiling or spec.atomic_tiling):
         raise InputError("a SuperKernel has no tiling of its own", "Give it to the nodes under `inner`")
-
-
-@contextlib.contextmanager
-def _on_line(line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.place = error.place or f"line {line}"
-        raise

@@ -15,6 +15,7 @@ from typing import Any
 
 import attrs
 
+from headtail.actors.agreement import TRANSFERS
 from headtail.actors.live import tape
 from headtail.actors.live.log import warn
 from headtail.events.messages import OpLaunched
@@ -88,10 +89,7 @@ class Tap:
         if (group := self.groups[key]) is None:
             return None
         call, source = operator.call, line_of(sys._getframe(4))
-        if call in (
-            "send",
-            "recv",
-        ):  # whose sizes need not agree: tags reorder them, and a buffer may be larger
+        if call in TRANSFERS:  # whose sizes need not agree: tags reorder them, and a buffer may be larger
             peer = None if operator.peer is None else group.members[args[operator.peer]]
             return self._work(call, WorkKind.COMM, group, call, peer, source=source)
         inputs, outputs = _tensors(args, operator.inputs), _tensors(args, operator.outputs)

@@ -1,7 +1,6 @@
 """The page's tables. Each column names a field of the rows that the summary or the explanation holds."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -114,39 +113,30 @@ class _Shared:
 
 
 def service_tables(summary: Summary) -> list[Table]:
-    tilings: defaultdict[object, list[int]] = defaultdict(list)
-    graphs: defaultdict[object, list[int]] = defaultdict(list)
-    for device in summary.devices:
-        if device.tiling.ids or device.tiling.lookups:
-            tilings[device.tiling].append(device.rank)
-        for graph in device.graphs:
-            graphs[graph].append(device.rank)
-    tables = [
-        _table(
-            "Tiling",
-            [_Shared(*entry) for entry in tilings.items()],
-            *(_RANKS, *(_count(key, f"of.{key}") for key in ("ids", "results", "lookups", "misses"))),
-            *(_size("size", "of.size_bytes"), _size("saved by sharing", "of.saved_bytes")),
-        ),
-        _table(
-            "Compiled graphs",
-            [_Shared(*entry) for entry in graphs.items()],
-            *(
-                _text("name", "of.name"),
-                _RANKS,
-                _text("loaded", "of.loaded"),
-                _text("static", "of.is_static"),
-            ),
-            *(_count("executions", "of.executions"), _count("nodes", "of.node_count")),
-            *(
-                _count("tasks", "of.task_count"),
-                _count("streams", "of.stream_num"),
-                _count("events", "of.event_num"),
-            ),
-            *(_size("const", "of.const_memory_size"), _size("feature", "of.feature_memory_size")),
-        ),
-    ]
-    return [table for table in tables if table.rows]
+    tiling = _table(
+        "Tiling",
+        [_Shared(*entry) for entry in summary.ranks_by_tiling().items()],
+        _RANKS,
+        *(_count(key, f"of.{key}") for key in ("ids", "results", "lookups", "misses")),
+        _size("size", "of.size_bytes"),
+        _size("saved by sharing", "of.saved_bytes"),
+    )
+    graphs = _table(
+        "Compiled graphs",
+        [_Shared(*entry) for entry in summary.ranks_by_graph().items()],
+        _text("name", "of.name"),
+        _RANKS,
+        _text("loaded", "of.loaded"),
+        _text("static", "of.is_static"),
+        _count("executions", "of.executions"),
+        _count("nodes", "of.node_count"),
+        _count("tasks", "of.task_count"),
+        _count("streams", "of.stream_num"),
+        _count("events", "of.event_num"),
+        _size("const", "of.const_memory_size"),
+        _size("feature", "of.feature_memory_size"),
+    )
+    return [table for table in (tiling, graphs) if table.rows]
 
 
 def service_lines(summary: Summary) -> list[str]:

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from headtail.events.values import Lane
 from headtail.replay.prediction.plan import Plan, Program, Task, link_to
 from headtail.replay.timeline import TimedSync
-
-_CALL_NS = 4_000  # what a call costs when it need not wait
+from headtail.replay.waits.calls import CALL_NS
 
 
 def add_waits(plan: Plan, syncs: list[TimedSync], programs: Mapping[Lane, Program]) -> None:
@@ -20,7 +19,7 @@ def add_waits(plan: Plan, syncs: list[TimedSync], programs: Mapping[Lane, Progra
         wait = plan.wait_at(program, moment)
         stretch_ns, at_ns = program.own_ns[moment], program.time_ns(moment)
         wait.rest_ns = max(0, min(stretch_ns, at_ns - max(task.tail_ns for task in tasks)))
-        least_ns = _CALL_NS if program.rank in plan.traced else 0
+        least_ns = CALL_NS if program.rank in plan.traced else 0
         program.own_ns[moment] = min(stretch_ns, max(wait.rest_ns, least_ns))
         for task in tasks:
             task.from_tail.append(link_to(wait, min(0, at_ns - task.tail_ns)))

@@ -1,7 +1,6 @@
 """Scales as users write them, and the ops and stretches of a plan that they apply to."""
 
 import difflib
-import fnmatch
 import math
 import re
 from bisect import bisect_left, bisect_right
@@ -12,6 +11,7 @@ from operator import attrgetter
 import attrs
 
 from headtail.events.errors import InputError
+from headtail.events.names import is_named
 from headtail.events.units import MAX_TIME_NS, name_ranks, parse_ranks, shorten
 from headtail.replay.prediction.plan import Plan, Program, Task
 from headtail.replay.prediction.result import Change
@@ -121,9 +121,8 @@ def select(plan: Plan, names: Iterable[str], ranks: frozenset[int] | None = None
 
 
 def select_matching(plan: Plan, scale: Scale) -> Selection:
-    matches = re.compile(fnmatch.translate(scale.pattern)).match
     known = dict.fromkeys([*plan.named_tasks, *plan.named_spans])
-    names = [name for name in known if name == scale.pattern or matches(name)]
+    names = [name for name in known if is_named(name, scale.pattern)]
     names = names or [name for name in known if _is_shown_as(name, scale.pattern)]
     if not names:
         cause = f"no op or host span matches '{shorten(scale.pattern, 60)}'"

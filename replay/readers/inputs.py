@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import mmap
+import re
 import shutil
 import tempfile
 import zlib
@@ -15,7 +16,7 @@ from typing import IO, Any
 
 import attrs
 
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, unreadable
 from headtail.events.messages import Message
 from headtail.events.zstd import zstd
 
@@ -94,9 +95,7 @@ class InputFile:
             remedy = "Copy it again, or give it the suffix of its real compression"
             raise InputError(f"cannot be unpacked: {error}", remedy, self.path) from error
         except OSError as error:
-            raise InputError(
-                f"cannot be read: {error.strerror}", "Check the path and its rights", self.path
-            ) from error
+            raise unreadable(error, self.path) from error
 
     @contextlib.contextmanager
     def mapped(self, limit_bytes: int = MAX_UNPACKED_BYTES) -> Iterator[mmap.mmap | bytes]:
@@ -131,3 +130,9 @@ class _Unpacking(io.RawIOBase):
             cause = f"unpacks to over {MAX_RATIO} times its size, as a compression bomb does"
             raise InputError(cause, "If you trust it, unpack it first", self._path)
         return count
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A sort key: rank_2 before rank_10."""
+    pieces = re.split("([0-9]+)", str(path))
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]

@@ -2,6 +2,8 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 import attrs
 
@@ -12,6 +14,7 @@ from headtail.actors.services.graphs import LoadedGraph
 from headtail.actors.services.tiling import TilingSummary
 from headtail.actors.stream import Stream
 from headtail.actors.tally import Progress
+from headtail.events.names import stream_order
 from headtail.events.units import name_ranks
 from headtail.events.values import WorkKind
 from headtail.replay.diagnosis.result import Diagnosis
@@ -28,6 +31,8 @@ from headtail.replay.summary.services import (
 )
 from headtail.replay.summary.stragglers import find_stragglers
 from headtail.replay.summary.tallies import Statistics, by_name
+
+H = TypeVar("H", bound=Hashable)
 
 
 @attrs.define
@@ -79,6 +84,23 @@ class Summary:
     diagnosis: Diagnosis
     warnings: list[str]
 
+    def ranks_by(self, facts_of: Callable[[DeviceSummary], Iterable[H | None]]) -> dict[H, list[int]]:
+        """Each fact, with the ranks that it is true of, so that they can share a row. None is no fact."""
+        ranks: defaultdict[H, list[int]] = defaultdict(list)
+        for device in self.devices:
+            for fact in facts_of(device):
+                if fact is not None:
+                    ranks[fact].append(device.rank)
+        return dict(ranks)
+
+    def ranks_by_graph(self) -> dict[LoadedGraph, list[int]]:
+        return self.ranks_by(lambda device: device.graphs)
+
+    def ranks_by_tiling(self) -> dict[TilingSummary, list[int]]:
+        return self.ranks_by(
+            lambda device: [device.tiling] if device.tiling.ids or device.tiling.lookups else []
+        )
+
 
 def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int, complete: bool) -> Summary:
     devices = [runtime.devices[place] for place in sorted(runtime.devices)]
@@ -117,10 +139,8 @@ def warnings_of(runtime: Runtime) -> list[str]:
 
 
 def _summarise_device(runtime: Runtime, device: Device, streams: list[Stream], end_ns: int) -> DeviceSummary:
-    now_ns = max((end.at_ns for end in device.record.ends if end.at_ns is not None), default=end_ns)
-    streams.sort(
-        key=lambda stream: (len(stream.lane.name) if stream.lane.name[-1:].isdigit() else 0, stream.lane.name)
-    )
+    now_ns = device.record.end_ns(default=end_ns)
+    streams.sort(key=lambda stream: stream_order(stream.lane.name))
     progress = [stream.progress() for stream in streams]
     counter = runtime.counters[device.rank, device.index]
     groups = counter.groups

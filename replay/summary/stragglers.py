@@ -12,13 +12,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import attrs
 
+from headtail.actors.agreement import POINT_TO_POINT
 from headtail.actors.runtime import Runtime
 from headtail.actors.tally import Tally
 from headtail.events.messages import Source
-from headtail.events.values import Clock, GroupId, SpanKind, Work, WorkKind
+from headtail.events.values import Clock, GroupId, SpanKind, WorkKind
 from headtail.replay.summary.noise import Pieces, Spread, own_noise_ns
 
-_TRANSFERS = ("send", "recv", "send_recv")
 _SAMPLE = 9  # ranks from which the noise is judged
 # A delay counts if it is this many times the noise, within these shares of the run.
 _TIMES_NOISE, _LEAST_SHARE, _SURE_SHARE = 5, 0.03, 0.3
@@ -102,15 +102,11 @@ def _read_ranks(
             if lane.clock is Clock.HOST:
                 rank.blocked_ns += tally.total_ns
                 rank.span_ns = rank.span_ns or duration_ns
-            if _is_transfer(work):
+            if work.call in POINT_TO_POINT:
                 rank.transfers[work.call] += tally.count
             elif work.group:
                 collectives[work.group][lane.rank].merge(tally)
     return ranks, collectives
-
-
-def _is_transfer(work: Work) -> bool:
-    return work.call in _TRANSFERS
 
 
 def _waits_ns(runtime: Runtime, group: GroupId, tallies: dict[int, Tally]) -> dict[int, int]:

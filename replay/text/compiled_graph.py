@@ -6,7 +6,18 @@ from collections.abc import Iterator
 from headtail.actors.services.compiled.races import GraphCheck
 from headtail.actors.services.compiled.summary import DYNAMIC, SIZES, GraphSummary
 from headtail.events.units import count_of, format_ranks, format_size
-from headtail.replay.text.layout import bad, bold, dim, doubtful, good, page_width, plain, short_name, table
+from headtail.replay.text.layout import (
+    bad,
+    bold,
+    dim,
+    doubtful,
+    good,
+    optional,
+    page_width,
+    plain,
+    short_name,
+    table,
+)
 
 
 def graph_lines(summary: GraphSummary, most: int) -> list[str]:
@@ -84,7 +95,7 @@ def _models(summary: GraphSummary, most: int) -> list[str]:
         (
             model.name,
             "unknown" if model.unknown_shape else "known",
-            *("-" if n is None else f"{n:,}" for n in (model.node_count, model.task_count, model.stream_num)),
+            *map(optional, (model.node_count, model.task_count, model.stream_num)),
         )
         for model in summary.models
     )

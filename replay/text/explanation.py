@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from headtail.events.units import count_of, format_ranks, format_share, format_size, format_time
-from headtail.replay.explanation.result import Breakdown, Cause, Explanation, PathKind
+from headtail.replay.explanation.result import PART_NAMES, Breakdown, Cause, Explanation, PathKind
 from headtail.replay.text.layout import bold, dim, doubtful, page_width, plain, short_name, table
 
-_PARTS = ("total", "compute", "transfer", "peer wait", "copies", "idle")
+_BREAKDOWN = ("total", *PART_NAMES)
 _CAUSES = {
     Cause.HOST: "the host",
     Cause.PEER: "a peer, in",
@@ -93,7 +93,7 @@ class _Tables:
         for row in rows:
             alike[f" (device {row.device})" if several else "", *_parts(row)].append(row.rank)
         cells = ((format_ranks(ranks, 3) + key[0], *key[1:]) for key, ranks in alike.items())
-        return table(("Ranks", *_PARTS), cells, most=self._most)
+        return table(("Ranks", *_BREAKDOWN), cells, most=self._most)
 
     def steps(self) -> list[str]:
         steps = self._run.by_step
@@ -113,7 +113,7 @@ class _Tables:
             )
             for step in steps
         )
-        return table((title, "on host", *(_PARTS if has_devices else ())), rows, most=self._most)
+        return table((title, "on host", *(_BREAKDOWN if has_devices else ())), rows, most=self._most)
 
     def idle(self) -> list[str]:
         rows = (

@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from headtail.events.units import shorten
 
@@ -58,6 +58,11 @@ def doubtful(text: str) -> str:
 
 def bad(text: str) -> str:
     return _styled("1;31", text)
+
+
+def optional(figure: int | None, show: Callable[[int], str] = "{:,}".format) -> str:
+    """The cell of a figure that a row may lack."""
+    return "-" if figure is None else show(figure)
 
 
 def page_width() -> int:

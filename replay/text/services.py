@@ -1,47 +1,35 @@
 """The op counter, its heartbeat, the stopwatches and the profiler in a summary, where the run has used them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from headtail.events.units import count_of, format_ranks, name_ranks
 from headtail.replay.summary import DeviceSummary, Summary
 from headtail.replay.summary.heartbeat import HeartbeatSummary, Stuck
-from headtail.replay.text.layout import bold, dim, plain, table
+from headtail.replay.text.layout import bold, dim, optional, plain, table
 
-H = TypeVar("H", bound=Hashable)
 _Row = tuple[str, ...]
 
 
 def services_lines(summary: Summary, most: int) -> list[str]:
-    counters = _alike(summary, _counter_rows)
-    rows = (
-        (format_ranks(ranks, 3) * (i == 0), *row) for rows, ranks in counters for i, row in enumerate(rows)
-    )
+    header = ("Op counter on ranks", "state", "group", "launched", "head", "tail")
     return [
-        *_notes(
-            [f"API profiling on {name_ranks(r)}: {text}" for text, r in _alike(summary, _profiling)], most
-        ),
-        *table(
-            ("Op counter on ranks", "state", "group", "launched", "head", "tail"), rows, left=3, most=most
-        ),
+        *_notes(list(_profiling_lines(summary)), most),
+        *table(header, _counter_table(summary), left=3, most=most),
         *(_heartbeat_lines(summary.heartbeat, most) if summary.heartbeat else ()),
         *_notes(list(_stopwatch_lines(summary)), most),
     ]
-
-
-def _alike(summary: Summary, describe: Callable[[DeviceSummary], H | None]) -> list[tuple[H, list[int]]]:
-    ranks: defaultdict[H, list[int]] = defaultdict(list)
-    for device in summary.devices:
-        if description := describe(device):
-            ranks[description].append(device.rank)
-    return list(ranks.items())
 
 
 def _notes(lines: list[str], most: int) -> list[str]:
     if len(lines) > most + 1:
         lines = [*lines[:most], dim(f"… and {len(lines) - most:,} more")]
     return ["", *lines] if lines else []
+
+
+def _counter_table(summary: Summary) -> Iterator[_Row]:
+    for (first, *rest), ranks in summary.ranks_by(lambda device: [_counter_rows(device)]).items():
+        yield format_ranks(ranks, 3), *first
+        yield from (("", *row) for row in rest)
 
 
 def _counter_rows(device: DeviceSummary) -> tuple[_Row, ...] | None:
@@ -92,9 +80,14 @@ def _stuck_row(stuck: Stuck) -> _Row:
     note = "a peer waits" if stuck.awaited else "idle" if stuck.resting else "moved on"
     if stuck.awaited and stuck.quoted is not None:
         note += f"; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
-    until = "-" if stuck.over_ns is None else _seconds(stuck.over_ns)
+    until = optional(stuck.over_ns, _seconds)
     ranks = format_ranks(stuck.ranks, 3)
     return ranks, note, f"{stuck.count:,}", _seconds(stuck.at_ns), until, f"{stuck.samples:,}"
+
+
+def _profiling_lines(summary: Summary) -> Iterator[str]:
+    for text, ranks in summary.ranks_by(lambda device: [_profiling(device)]).items():
+        yield f"API profiling on {name_ranks(ranks)}: {text}"
 
 
 def _profiling(device: DeviceSummary) -> str | None:
@@ -113,7 +106,7 @@ def _profiling(device: DeviceSummary) -> str | None:
 
 
 def _stopwatch_lines(summary: Summary) -> Iterator[str]:
-    for (level, printed), ranks in _alike(summary, _stopwatches):
+    for (level, printed), ranks in summary.ranks_by(lambda device: [_stopwatches(device)]).items():
         yield bold(f"Stopwatches on {name_ranks(ranks)}{'' if level is None else f', now at level {level}'}")
         yield from map(plain, printed)
 

@@ -13,6 +13,7 @@ from headtail.events.tables import LazyTable
 from headtail.events.values import Clock, Label, Lane, SpanKind
 from headtail.replay.timeline import TimedOp, TimedSpan, Timeline
 
+CALL_NS = 4_000  # what a call costs when it need not wait
 HANDOVER_NS = 50_000  # what waited for an op goes on within this of its tail
 
 

@@ -21,7 +21,8 @@ class Meeting:
 
     def last(self) -> TimedOp | None:
         """All leave together, so whoever spends least time in it came last, whatever the clocks say."""
-        return min((op for op in self.ops if op.took_ns is not None), key=_took_ns, default=None)
+        timed = (op for op in self.ops if op.took_ns is not None)
+        return min(timed, key=attrgetter("took_ns"), default=None)
 
 
 def match_meetings(timeline: Timeline) -> list[Meeting]:
@@ -70,7 +71,3 @@ def _match(members: list[list[TimedOp]]) -> Iterable[list[TimedOp]]:
             by_number[number].append(op)
     meetings = (by_number[number] for number in sorted(by_number))
     return ([op for op in ops if alike(op.work, ops[0].work)] for ops in meetings)
-
-
-def _took_ns(op: TimedOp) -> int:
-    return op.took_ns or 0

@@ -7,9 +7,8 @@ from statistics import fmean
 
 from headtail.events.values import SpanKind
 from headtail.replay.timeline import TimedOp, TimedSpan, TimedSync
-from headtail.replay.waits.calls import HANDOVER_NS, Program, Queue
+from headtail.replay.waits.calls import CALL_NS, HANDOVER_NS, Program, Queue
 
-_CALL_NS = 4_000  # what a launch costs when it need not wait
 _LEAST_QUEUE = 256  # no driver holds fewer ops than this
 _NEARLY_FULL = 8
 _SILENT_NS = 5 * HANDOVER_NS  # a span that does nothing for this long may be waiting
@@ -35,7 +34,7 @@ def _in_full_queue(queue: Queue) -> Iterator[tuple[TimedSpan, TimedOp]]:
     took_ns: tuple[list[int], list[int]] = [], []
     for call, full in zip(places, is_full, strict=True):
         took_ns[full].append((call.ended_ns or 0) - call.began_ns)
-    if len(took_ns[True]) < _NEARLY_FULL or fmean(took_ns[True]) < 2 * fmean(took_ns[False] or [_CALL_NS]):
+    if len(took_ns[True]) < _NEARLY_FULL or fmean(took_ns[True]) < 2 * fmean(took_ns[False] or [CALL_NS]):
         return  # it was deep, but there is no sign that it was full
     for (call, place), full in zip(places.items(), is_full, strict=True):
         ended_ns = call.ended_ns or 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, unreadable
 from headtail.events.units import shorten
 
 MAX_BYTES = 8 << 20
@@ -29,9 +29,7 @@ def read_text(path: Path) -> str:
             raise InputError(f"the file is over the limit of {MAX_BYTES >> 20} MiB", "Shorten it", path)
         return content.decode("utf-8-sig")
     except OSError as error:
-        raise InputError(
-            f"cannot be read: {error.strerror}", "Check the path and its rights", path
-        ) from error
+        raise unreadable(error, path) from error
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError("the text is not UTF-8", "Save it as UTF-8", path, f"line {line}") from error

@@ -6,6 +6,7 @@ from typing import Any
 from headtail.replay.yaml_file.classes import Walker
 from headtail.replay.yaml_file.nodes import compose, entries
 from headtail.scenarios.layout import Layout
+from headtail.scenarios.scenario import params_of
 from headtail.scenarios.steps import Selective
 from headtail.scenarios.writing import node_of
 
@@ -17,13 +18,11 @@ SELECTING = ("rank", "ranks", "where")
 
 def read_document(text: str, params: Mapping[str, object]) -> Document:
     """With its aliases and parameters written out, and without what says nothing."""
-    top = entries(root := compose(text))
-    values = {name: node for name, (_, node) in entries(top["params"][1]).items()} if "params" in top else {}
-    values |= {name: compose(str(value)) for name, value in params.items()}
-    document = without(Walker(values).build(root, dict[str, Any]), "params", "description", "seed")
-    return map_steps(document, _without_nulls) | {
-        "faults": list(map(_without_nulls, document.get("faults", [])))
-    }
+    root = compose(text)
+    written = Walker(params_of(entries(root), params)).build(root, dict[str, Any])
+    document = without(written, "params", "description", "seed")
+    faults = [_without_nulls(fault) for fault in document.get("faults", [])]
+    return map_steps(document, _without_nulls) | {"faults": faults}
 
 
 def _without_nulls(item: Document) -> Document:

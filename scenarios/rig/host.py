@@ -59,8 +59,7 @@ class RigHost:
 
     def position(self, axis: str) -> int:
         """Where this rank is on an axis of the mesh."""
-        if axis not in self._layout.mesh:
-            raise InputError(f"the mesh has no axis '{axis}'", nearest(axis, self._layout.mesh))
+        self._layout.check_axis(axis)
         return self._layout.coordinate(axis, self.rank)
 
     def work(self, name: str, time: str, **keys: Unpack[TimedKeys]) -> asyncio.Future[None]:

@@ -170,8 +170,7 @@ class Language:
         return step
 
     def _learn(self, step: Step) -> None:
-        self.scenario.names[step.keyword].add(step.name)
-        self.scenario.streams.add(getattr(step, "stream", "main"))
+        self.scenario.note(step)
         if step.faultable:
             self._faultable.add(step.name)
         step.check_selection(self.scenario.layout)

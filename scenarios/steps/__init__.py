@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import attrs
 
 from headtail.actors.host import Action, Host
-from headtail.events.errors import InputError, nearest
+from headtail.events.errors import InputError
 from headtail.events.units import parse_number
 from headtail.replay.yaml_file.classes import Keyed
 from headtail.scenarios.fields import Ranks, Share, flat_ranks
@@ -44,8 +44,7 @@ class Selective:
     def check_selection(self, layout: Layout) -> None:
         layout.check_ranks(self.listed_ranks or ())
         for axis in self.where:
-            if axis not in layout.mesh:
-                raise InputError(f"the mesh has no axis '{axis}'", nearest(axis, layout.mesh))
+            layout.check_axis(axis)
             if not 0 <= self._position(axis, layout) < layout.mesh[axis]:
                 remedy = f"Choose first, last, or 0 to {layout.mesh[axis] - 1}"
                 raise InputError(f"the axis '{axis}' has no position {self.where[axis]}", remedy)

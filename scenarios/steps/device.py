@@ -12,13 +12,13 @@ from headtail.actors.links import DTYPE_BYTES
 from headtail.events.errors import InputError, nearest
 from headtail.events.units import parse_number
 from headtail.events.values import GroupId, Label, SpanKind, Work, WorkKind
+from headtail.replay.graphs.yaml_tiling import check_tiling_name
 from headtail.replay.readers.calls import call_in, dtype_of
 from headtail.replay.yaml_file.classes import Parsed
 from headtail.scenarios.fields import Count, Rate, Size, Time
 from headtail.scenarios.layout import WORLD
 from headtail.scenarios.steps import TimedStep
 from headtail.scenarios.steps.host import MAIN
-from headtail.scenarios.steps.tiling import check_tiling, tiling_actions
 
 if TYPE_CHECKING:
     from headtail.scenarios.scenario import Scenario
@@ -47,13 +47,17 @@ Dtype = Annotated[str, Parsed(_parse_dtype, "bfloat16")]
 Peer = Annotated[str | int, Parsed(_parse_peer, "next")]
 
 
+def launch_cost(host: Host, scenario: "Scenario") -> list[Action]:
+    """The host's own work before it queues an op or a graph."""
+    return [partial(host.work, _LAUNCH, scenario.launch)] if scenario.launch else []
+
+
 @attrs.define(kw_only=True, slots=False)
 class DeviceStep(TimedStep):
     stream: str = MAIN
 
     def launch(self, host: Host, scenario: "Scenario", work: Work, time_ns: int) -> list[Action]:
-        cost: list[Action] = [partial(host.work, _LAUNCH, scenario.launch)] if scenario.launch else []
-        return [*cost, self.timed(host, time_ns, host.launch, self.stream, work)]
+        return [*launch_cost(host, scenario), self.timed(host, time_ns, host.launch, self.stream, work)]
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -67,11 +71,13 @@ class Kernel(DeviceStep):
 
     def check(self, scenario: "Scenario") -> None:
         if self.tiling is not None:
-            check_tiling(self.tiling, scenario)
+            check_tiling_name(self.tiling, scenario.tilings)
 
     def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
-        tiling = [] if self.tiling is None else tiling_actions(self.kernel, self.tiling, host, scenario)
-        return [*tiling, *self.launch(host, scenario, Work(self.kernel), self.time)]
+        launch = self.launch(host, scenario, Work(self.kernel), self.time)
+        if self.tiling is None:
+            return launch
+        return [partial(host.tiling.attach, self.kernel, scenario.tilings[self.tiling].result), *launch]
 
 
 @attrs.define(kw_only=True, slots=False)

@@ -10,11 +10,12 @@ import attrs
 from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError, nearest
 from headtail.events.graphs import CompiledGraph
-from headtail.events.values import Label, SpanKind, WorkKind
+from headtail.events.values import WorkKind
 from headtail.replay.graphs.yaml_spec import GraphDescription
 from headtail.scenarios.fields import Share, Time
 from headtail.scenarios.layout import WORLD
 from headtail.scenarios.steps import Step
+from headtail.scenarios.steps.device import launch_cost
 from headtail.scenarios.steps.host import MAIN
 
 if TYPE_CHECKING:
@@ -129,5 +130,4 @@ class Execute(GraphStep):
         execute = partial(
             host.graphs.execute, self.execute, self.time, self.times, self.stream, group, self.jitter
         )
-        cost: list[Action] = [partial(host.work, Label("launch", SpanKind.OPERATOR), scenario.launch)]
-        return [*(cost if scenario.launch else ()), partial(self.when_loaded, host, execute)]
+        return [*launch_cost(host, scenario), partial(self.when_loaded, host, execute)]

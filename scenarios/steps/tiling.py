@@ -70,7 +70,7 @@ class Tiling(Step):
     def check(self, scenario: "Scenario") -> None:
         for holder in self._holders():
             for name in filter(None, (holder.result, holder.atomic_result)):
-                check_tiling(name, scenario)
+                check_tiling_name(name, scenario.tilings)
 
     def actions(self, host: Host, scenario: "Scenario") -> Iterable[Action]:
         return [partial(self._perform, host, scenario)]
@@ -116,12 +116,3 @@ def _carrying(holder: Tiling | InnerSpec, host: Host, scenario: "Scenario") -> O
         scenario.tilings[name].result if name else None for name in (holder.result, holder.atomic_result)
     )
     return operator
-
-
-def check_tiling(name: str, scenario: "Scenario") -> None:
-    check_tiling_name(name, scenario.tilings)
-
-
-def tiling_actions(kernel: str, name: str, host: Host, scenario: "Scenario") -> list[Action]:
-    """What precedes the launch of a kernel that carries a tiling."""
-    return [partial(host.tiling.attach, kernel, scenario.tilings[name].result)]

@@ -1,6 +1,5 @@
 """Runs a compiled graph's tasks on a simulated host's streams. Its models run one after the other."""
 
-import fnmatch
 import functools
 import re
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from headtail.actors.ops import Op
 from headtail.actors.services.compiled.tasks import RECORD_FOR, schedule, tasks_of
 from headtail.events.errors import InputError, nearest
 from headtail.events.graphs import CompiledGraph, Model, Task, TaskType
+from headtail.events.names import is_named
 from headtail.events.units import parse_time, shorten
 from headtail.events.values import GroupId, Work, WorkKind
 
@@ -63,9 +63,7 @@ def plan_of(graph: CompiledGraph, time: int | str | None, times: Times) -> Plan:
 
 
 def _matches(pattern: str, name: str, operator_type: str) -> bool:
-    return (
-        pattern == name or fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(operator_type, pattern)
-    )
+    return is_named(name, pattern) or is_named(operator_type, pattern)
 
 
 def _nanoseconds(time: int | str) -> int:

@@ -1,5 +1,6 @@
 """Traces in the Trace Event format, whichever dialect they speak."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import Any, ClassVar, Protocol
@@ -40,7 +41,7 @@ _DUMP = re.compile(rb'"(?:entries|pg_status)"\s*:')
 
 
 def claims(file: InputFile) -> bool:
-    start = file.start.removeprefix(b"\xef\xbb\xbf").strip()
+    start = file.start.removeprefix(codecs.BOM_UTF8).strip()
     if _TRACE_NAME.fullmatch(file.name):
         return True
     if start.startswith(b"["):

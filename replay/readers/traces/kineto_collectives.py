@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from headtail.actors.agreement import POINT_TO_POINT
 from headtail.events.tables import LazyTable
 from headtail.events.values import GroupId, Work, WorkKind
 from headtail.replay.readers.calls import call_in, dtype_of, payload_bytes
@@ -16,8 +17,6 @@ from headtail.replay.readers.traces.naming import text_of
 from headtail.replay.readers.traces.numbers import rank_number, whole
 from headtail.replay.readers.traces.timeline import Op, Span, Track, enclosing, nest
 from headtail.replay.readers.traces.trace_event import NO_ARGS, Args
-
-_TRANSFERS = ("send", "recv", "send_recv")
 
 
 class Collectives:
@@ -68,7 +67,7 @@ class Collectives:
                 size_bytes=op.work.size_bytes if size_bytes is None else size_bytes,
             )
             # A transfer's number counts all those of its group, not those between its two ends.
-            op.seq = None if call in _TRANSFERS else whole(args.seq)
+            op.seq = None if call in POINT_TO_POINT else whole(args.seq)
 
 
 def _around(op: Op, spans: dict[Track, list[Span]]) -> Span | None:

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from types import ModuleType
 
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, in_file
 from headtail.events.messages import Message
-from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
+from headtail.replay.readers.inputs import InputFile, Part, ReadOptions, natural_order
 from headtail.replay.readers.traces import format_of
 from headtail.replay.readers.traces.ascend_folders import choose_sources, profile_folder, profile_rank
 from headtail.replay.readers.traces.numbers import EXACT, rank_number
@@ -20,7 +20,8 @@ _RANK = re.compile(r"(?<![a-z])rank[-_]?([0-9]+)(?![a-z0-9])", re.IGNORECASE)
 
 
 def place(files: list[InputFile], options: ReadOptions) -> list[Part]:
-    sources = choose_sources(_without_packed_copies(sorted(files, key=_natural_order)))
+    files = sorted(files, key=lambda file: natural_order(file.path))
+    sources = choose_sources(_without_packed_copies(files))
     # A trace on its own meets no other, so the rank in it can wait until it is read.
     named = [(len(sources) > 1 and _ranks_inside(file)) or _ranks_by_path(file) for file, *_ in sources]
     taken = set(itertools.chain(*named))
@@ -57,13 +58,10 @@ def _same_bytes(one: InputFile, other: InputFile) -> bool:
 
 def _read(files: list[InputFile], options: ReadOptions, rank: int, earlier: int) -> Iterator[list[Message]]:
     files = [copy.copy(file) for file in files]  # so that the first bytes of thousands of files are not kept
-    try:
+    with in_file(files[0].path):
         with decimal.localcontext(EXACT):
             timeline = _format(files[0]).read(files, options)
         yield from timeline.messages(rank if timeline.rank is None else timeline.rank, earlier)
-    except InputError as error:
-        error.path = error.path or files[0].path
-        raise
 
 
 def _format(file: InputFile) -> ModuleType:
@@ -87,8 +85,3 @@ def _ranks_by_path(file: InputFile) -> list[int]:
     if rank is None and found:
         rank = rank_number(found[1])
     return [] if rank is None else [rank]
-
-
-def _natural_order(file: InputFile) -> list[str | int]:
-    pieces = re.split("([0-9]+)", str(file.path))
-    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
