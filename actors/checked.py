@@ -21,15 +21,8 @@ from headtail.events.messages import Message, OpHead, OpMessage, OpTail, SpanBeg
 from headtail.events.units import MAX_RANKS, shorten
 from headtail.events.values import GroupId, Lane, Value, Work, WorkKind
 
-_OF_RANKS = {
-    "members",
-    "peer",
-    "world",
-    "awaited",
-    "absent",
-    "position",
-    "size",
-}  # fields that name or count them
+# The fields that name or count ranks.
+_OF_RANKS = {"members", "peer", "world", "awaited", "absent", "position", "size"}
 
 
 class CheckedRuntime(Runtime):

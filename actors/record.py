@@ -14,9 +14,8 @@ class Record:
         self.remarks: list[str] = []
         self.reports: list[Report] = []
         self.alive_ns = 0  # when a live program was last heard of
-        self.host_waits: dict[
-            Lane, HostWaits
-        ] = {}  # the latest on each stream; over once its op has finished
+        # The latest on each stream; over once its op has finished.
+        self.host_waits: dict[Lane, HostWaits] = {}
 
     @handles(RecordStarted)
     def on_start(self, start: RecordStarted) -> None:

@@ -45,8 +45,10 @@ class ExecutionMode(Value):
         """Each of these adds one to the head and one to the tail of every op."""
         if self.aiv:
             return ("vector kernel",)
+        if self.aicpu and self.fused:
+            return ()
         if self.aicpu:
-            return () if self.fused else ("Stars",) if self.stars_adds else ("AICPU",)
+            return ("Stars",) if self.stars_adds else ("AICPU",)
         return ("Stars",) * self.stars_adds + ("Ffts",) * self.ffts_adds
 
 

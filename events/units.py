@@ -1,6 +1,5 @@
 """Numbers, times, sizes and sets of ranks, as people type and read them."""
 
-import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
@@ -22,6 +21,8 @@ _TIME_UNITS = {
     "min": 60 * 10**9,
     "h": 3600 * 10**9,
 }
+# Each with its size, and how many of it there must be before it is used.
+_SHOWN_UNITS = (("h", 3600e9, 3), ("min", 60e9, 5), ("s", 1e9, 1), ("ms", 1e6, 1), ("µs", 1e3, 1))
 _SIZE_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _SIZE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40}
 _QUANTITY = re.compile(r"\+?((?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:e[+-]?\d\d?)?)\s*(\D*)")
@@ -79,13 +80,7 @@ def parse_ranks(text: str) -> list[int]:
 
 def format_time(ns: float) -> str:
     """Three figures in the unit that suits: `1.23 ms`."""
-    for unit, size, least in (
-        ("h", 3600e9, 3),
-        ("min", 60e9, 5),
-        ("s", 1e9, 1),
-        ("ms", 1e6, 1),
-        ("µs", 1e3, 1),
-    ):
+    for unit, size, least in _SHOWN_UNITS:
         if abs(ns) >= 0.9995 * least * size:
             return f"{_three_figures(ns / size)} {unit}"
     return f"{ns:.0f} ns" if ns else "0"
@@ -99,7 +94,9 @@ def format_size(size_bytes: float) -> str:
 
 
 def _three_figures(number: float) -> str:
-    return f"{number:,.{2 if abs(number) < 9.995 else 1 if abs(number) < 99.95 else 0}f}"
+    if abs(number) < 9.995:
+        return f"{number:.2f}"
+    return f"{number:.1f}" if abs(number) < 99.95 else f"{number:,.0f}"
 
 
 def format_share(part: float, whole: float) -> str:
@@ -112,7 +109,9 @@ def format_ranks(ranks: Iterable[int], most: int = 6) -> str:
     runs: list[str] = []
     while left and (len(runs) < most or len(left) <= 2):
         stride = left[1] - left[0] if len(left) > 1 else 1
-        length = 1 + sum(1 for _ in itertools.takewhile(stride.__eq__, map(int.__sub__, left[1:], left)))
+        length = 1
+        while length < len(left) and left[length] - left[length - 1] == stride:
+            length += 1
         if stride == 1 and length > 2:
             runs.append(f"{left[0]}-{left[length - 1]}")
         elif length > 4:

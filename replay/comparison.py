@@ -113,9 +113,8 @@ class _Table:
         self.counts[name] += count
 
     def mean(self, name: str) -> tuple[int, float]:
-        return round(self.total_ns.get(name, 0) / self._divisor), round(
-            self.counts.get(name, 0) / self._divisor, 4
-        )
+        total_ns, count = self.total_ns.get(name, 0), self.counts.get(name, 0)
+        return round(total_ns / self._divisor), round(count / self._divisor, 4)
 
 
 class _Measures:
@@ -134,16 +133,13 @@ class _Measures:
         self.side = Side(
             step_ns, view.steps.count, len(view.hosts), run.summary.stragglers, run.diagnosis.verdict
         )
-        self.totals, self.operators, self.kernels, self.spans = (
-            _Table(1),
-            *(_Table(divisor) for _ in range(3)),
-        )
+        self.totals = _Table(1)
+        self.operators, self.kernels, self.spans = _Table(divisor), _Table(divisor), _Table(divisor)
 
-        parts = list(view.by_step) if per_step else [device.breakdown() for device in view.devices]
-        for name, ns in (
-            zip(PART_NAMES, Breakdown.mean(parts).parts()[1:], strict=True) if view.devices else ()
-        ):
-            self.totals.add(name, ns, count=0)
+        if view.devices:
+            parts = list(view.by_step) if per_step else [device.breakdown() for device in view.devices]
+            for name, ns in zip(PART_NAMES, Breakdown.mean(parts).parts()[1:], strict=True):
+                self.totals.add(name, ns, count=0)
         for op in self._ops():
             self.kernels.add(op.work.name, op.took_ns or 0)
             if label := operator_of(op):
@@ -189,4 +185,8 @@ def _changes(before: _Table, after: _Table) -> list[Change]:
         else:
             status = Status.SAME if old == new else Status.CHANGED
         changes.append(Change(name, status, old_ns, new_ns, new_ns - old_ns, old_count, new_count))
-    return sorted(changes, key=lambda c: (-abs(c.change_ns), -abs(c.after_count - c.before_count), c.name))
+    return sorted(changes, key=_largest_first)
+
+
+def _largest_first(change: Change) -> tuple[int, float, str]:
+    return -abs(change.change_ns), -abs(change.after_count - change.before_count), change.name

@@ -50,9 +50,8 @@ class Scenario:
     path: Path = attrs.field(init=False, default=Path("scenario"))  # files that it names lie beside it
     inputs: list[Path] = attrs.field(init=False, factory=list)  # a step that reads a file adds it
     layout: Layout = attrs.field(init=False)
-    names: defaultdict[str, set[str]] = attrs.field(
-        init=False, factory=lambda: defaultdict(set)
-    )  # by keyword
+    # By the keyword of the steps that have them.
+    names: defaultdict[str, set[str]] = attrs.field(init=False, factory=lambda: defaultdict(set))
     streams: set[str] = attrs.field(init=False, factory=set)
     expectations: list[Expectation] = attrs.field(init=False, factory=list)
     warnings: list[str] = attrs.field(init=False, factory=list)

@@ -72,9 +72,7 @@ def _choice(words: list[str]) -> Schema:
         "".join(f"[{c}{c.upper()}]" if c.isalpha() else re.escape(c) for c in word) for word in words
     )
     values: list[object] = [int(word) for word in words if word.isdigit()]
-    values += [True] * bool({"true", "yes", "on"} & {*words}) + [False] * bool(
-        {"false", "no", "off"} & {*words}
-    )
+    values += dict.fromkeys(truth for word, truth in choices_of(bool).items() if word in words)
     return {
         "anyOf": [{"enum": [*words, *values]}, {"type": "string", "pattern": f"^({'|'.join(either_case)})$"}]
     }

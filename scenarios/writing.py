@@ -1,6 +1,7 @@
 """Scenario files that a program writes, laid out as a person would."""
 
 import itertools
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -42,7 +43,7 @@ def node_of(value: Any, top: bool = False) -> yaml.Node:
         return yaml.SequenceNode(
             "tag:yaml.org,2002:seq", [node_of(item) for item in value], _START, flow_style=flow
         )
-    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    text = json.dumps(value) if value is None or isinstance(value, bool) else str(value)
     return yaml.ScalarNode("tag:yaml.org,2002:str", text, _START)
 
 

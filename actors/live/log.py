@@ -86,14 +86,15 @@ class LiveLog:
         """A message for each mark, made only to be taken apart, would add half to a span's cost."""
         began, ended, lanes, labels = self._began, self._ended, self._lanes, self._labels
         row_of, epoch_ns, cell = self._writer.encoder.row_of, tape.EPOCH_NS, iter(cells)
-        return [
-            row_of[type(what)](what)
-            if lane is None
-            else ended(at_ns + epoch_ns, lanes[lane], span)
-            if what is None
-            else began(at_ns + epoch_ns, lanes[lane], span, labels[what])
-            for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True)
-        ]
+        rows = []
+        for at_ns, lane, span, what in zip(cell, cell, cell, cell, strict=True):
+            if lane is None:
+                rows.append(row_of[type(what)](what))
+            elif what is None:
+                rows.append(ended(at_ns + epoch_ns, lanes[lane], span))
+            else:
+                rows.append(began(at_ns + epoch_ns, lanes[lane], span, labels[what]))
+        return rows
 
     def _send(self) -> None:
         """What a full disk refuses is kept and offered again, so the log never has a hole."""

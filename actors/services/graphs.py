@@ -57,13 +57,21 @@ class GraphState:
         self.loaded.discard(unload.name)
 
     def summary(self) -> list[LoadedGraph]:
-        return [
-            LoadedGraph(
-                *(name, name in self.loaded, self.executions[name], s.is_static, s.node_count, s.task_count),
-                *(s.stream_num, s.event_num, s.const_memory_size, s.feature_memory_size),
-            )
-            for name, s in zip(self.graphs, map(_summarise, self.graphs.values()), strict=True)
-        ]
+        return [self._row(name, _summarise(graph)) for name, graph in self.graphs.items()]
+
+    def _row(self, name: str, summary: "GraphSummary") -> LoadedGraph:
+        return LoadedGraph(
+            name=name,
+            loaded=name in self.loaded,
+            executions=self.executions[name],
+            is_static=summary.is_static,
+            node_count=summary.node_count,
+            task_count=summary.task_count,
+            stream_num=summary.stream_num,
+            event_num=summary.event_num,
+            const_memory_size=summary.const_memory_size,
+            feature_memory_size=summary.feature_memory_size,
+        )
 
 
 class GraphControl(Control):

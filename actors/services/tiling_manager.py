@@ -138,10 +138,9 @@ class TilingManager:
         claimed: dict[int, TilingResult] = {}
         for holder, kind, result in carried:
             _check_result(result)
-            if (
-                self.uses_op_ids
-                and claimed.setdefault(self._own_id(holder, kind, result), result) is not result
-            ):
+            if not self.uses_op_ids:
+                continue
+            if claimed.setdefault(self._own_id(holder, kind, result), result) is not result:
                 raise _id_taken(holder)
         for holder, kind, result in carried:
             if result not in self._held_by(holder, kind):

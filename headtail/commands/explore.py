@@ -70,9 +70,12 @@ def _lines(found: Exploration) -> list[str]:
         return [good(f"No failure under {count_of(found.runs, 'seed')}.")]
     lines = [bad(f"{len(found.failing_seeds):,} of {count_of(found.runs, 'seed')} failed.")]
     for way in found.ways[:5]:
-        seeds = f"Seed{'s' if way.seeds[1:] else ''} {format_ranks(way.seeds, most=8)}"
-        story = [way.headline] * way.verdict.is_finding + way.failures[:3]
-        lines += ["", bold(seeds + (f"; under {way.seeds[0]}:" if way.seeds[1:] else ":"))]
+        title = f"Seed {way.seeds[0]}:"
+        if len(way.seeds) > 1:
+            title = f"Seeds {format_ranks(way.seeds, most=8)}; under {way.seeds[0]}:"
+        story = [way.headline] if way.verdict.is_finding else []
+        story += way.failures[:3]
+        lines += ["", bold(title)]
         lines += [plain(f"  {line}") for line in story]
     if found.ways[5:]:
         lines.append(dim(f"… and {count_of(len(found.ways) - 5, 'other way')} to fail"))

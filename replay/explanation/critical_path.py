@@ -43,18 +43,22 @@ def summarise_path(legs: list[Leg], names: SpanNames) -> CriticalPath:
     things: defaultdict[tuple[PathKind, str], set[object]] = defaultdict(set)
     ranks: defaultdict[tuple[PathKind, str], set[int]] = defaultdict(set)
     for place, leg in enumerate(legs):
-        on = leg.on
-        key = leg.kind, "" if on is None else on.work.name if isinstance(on, TimedOp) else names[on.label]
+        key = leg.kind, _name_of(leg, names)
         totals_ns[key] += leg.end_ns - leg.start_ns
-        things[key].add(on or place)
+        things[key].add(leg.on or place)
         ranks[key].add(leg.lane.rank)
     by_kind: Counter[PathKind] = Counter()
     for (kind, _), ns in totals_ns.items():
         by_kind[kind] += ns
     items = (PathItem(*key, len(things[key]), ns, sorted(ranks[key])) for key, ns in totals_ns.items())
-    return CriticalPath(
-        by_kind.total(), dict(by_kind.most_common()), sorted(items, key=lambda i: -i.total_ns)
-    )
+    largest_first = sorted(items, key=lambda item: -item.total_ns)
+    return CriticalPath(by_kind.total(), dict(by_kind.most_common()), largest_first)
+
+
+def _name_of(leg: Leg, names: SpanNames) -> str:
+    if isinstance(leg.on, TimedOp):
+        return leg.on.work.name
+    return names[leg.on.label] if leg.on else ""
 
 
 class _Walk:
@@ -95,13 +99,14 @@ class _Walk:
             ranks = ranks.intersection(view.run.summary.stragglers) or ranks
         if not ranks:
             return None
-        # The longest, not the latest, where the clocks may differ.
-        is_shared = not view.timeline.traced
-        rank = max(
-            sorted(ranks), key=lambda r: self._windows[r][1] - (0 if is_shared else self._windows[r][0])
-        )
-        end_ns = self._windows[rank][1]
-        lasts = [d.work.stretches[-1] for d in view.devices if d.rank == rank and d.work.stretches]
+        windows = self._windows
+        if view.timeline.traced:  # the longest, not the latest, as the clocks may differ
+            rank = max(sorted(ranks), key=lambda rank: windows[rank][1] - windows[rank][0])
+        else:
+            rank = max(sorted(ranks), key=lambda rank: windows[rank][1])
+        end_ns = windows[rank][1]
+        worked = (device.work.stretches for device in view.devices if device.rank == rank)
+        lasts = [stretches[-1] for stretches in worked if stretches]
         _, tail_ns, op = max(lasts, key=itemgetter(1), default=(0, None, None))
         return op if tail_ns == end_ns else self._on_host(rank, end_ns, None)
 
@@ -175,8 +180,9 @@ def _windows(view: RunView) -> dict[int, tuple[int, int]]:
     edges: defaultdict[int, list[int]] = defaultdict(list)
     for device in view.devices:
         edges[device.rank] += [device.start_ns, device.end_ns]
-    for rank, host in view.hosts.items() if not edges else ():
-        edges[rank] += host.whole_window() or ()
+    if not edges:
+        for rank, host in view.hosts.items():
+            edges[rank] += host.whole_window() or ()
     return {rank: (min(of_rank), max(of_rank)) for rank, of_rank in edges.items() if of_rank}
 
 

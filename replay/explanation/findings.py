@@ -43,9 +43,8 @@ def findings_of(explanation: Explanation, tallies: Tallies, path: list[Leg], hos
     else:
         found += writer.host_work()
     found.sort(key=lambda finding: -finding.at_stake_ns)
-    return [
-        f for place, f in enumerate(found[:MOST]) if f.share >= _LEAST_SHARE or (f.at_stake_ns and not place)
-    ]
+    first = [finding for finding in found[:1] if finding.share >= _LEAST_SHARE or finding.at_stake_ns]
+    return first + [finding for finding in found[1:MOST] if finding.share >= _LEAST_SHARE]
 
 
 class _Writer:
@@ -63,12 +62,11 @@ class _Writer:
         # "Each step" would mislead where the time goes outside the steps, or into a few of them.
         self._steps_ns = [step.total_ns or step.host_ns for step in explanation.by_step]
         self._usual_ns = median_low(self._steps_ns or [0])
-        is_stepwise = (
-            self._usual_ns
-            and sum(min(ns, _SLOW * self._usual_ns) for ns in self._steps_ns) >= 0.9 * self.whole_ns
-        )
-        self._steps = len(explanation.by_step) if is_stepwise else 1
-        self._unit = "the run" if not is_stepwise else "each step" if self._steps > 1 else "the step"
+        in_steps_ns = sum(min(ns, _SLOW * self._usual_ns) for ns in self._steps_ns)
+        self._steps, self._unit = 1, "the run"
+        if self._usual_ns and in_steps_ns >= 0.9 * self.whole_ns:
+            self._steps = len(explanation.by_step)
+            self._unit = "each step" if self._steps > 1 else "the step"
         self._device = "The device is" if self._devices == 1 else "The devices are"
 
     def _time(self, ns: float) -> str:
@@ -76,11 +74,9 @@ class _Writer:
 
     def _part(self, ns: float, is_rare: bool = False) -> str:
         share = format_share(min(ns, self.whole_ns), self.whole_ns)
-        return (
-            f"{share} of the run ({format_time(ns)})"
-            if is_rare
-            else f"{share} of {self._unit} ({self._time(ns)})"
-        )
+        if is_rare:
+            return f"{share} of the run ({format_time(ns)})"
+        return f"{share} of {self._unit} ({self._time(ns)})"
 
     def _finding(
         self, kind: FindingKind, ns: int, text: str, advice: str = "", on_path_ns: int | None = None
@@ -135,7 +131,10 @@ class _Writer:
             rows = [row for row in self._run.idle if row.cause is cause]
             total_ns = sum(row.total_ns for row in rows)
             are_short = total_ns < _START_UP_NS * sum(row.count for row in rows)
-            when, advice = _UNRECORDED if cause is Cause.UNKNOWN else _STARTING if are_short else _HELD_BACK
+            if cause is Cause.UNKNOWN:
+                when, advice = _UNRECORDED
+            else:
+                when, advice = _STARTING if are_short else _HELD_BACK
             ns = total_ns // self._devices
             text = f"{self._device} idle {self._part(ns)}, {when}."
             yield self._finding(FindingKind.IDLE, ns, text, advice)
@@ -217,12 +216,10 @@ class _Writer:
             name = short_name(steps[worst].name)
             name = name if name != short_name(steps[worst - 1].name) else f"Step {worst + 1:,}"
             text = f"{name} takes {format_time(took_ns[worst])}, against a median of {format_time(usual_ns)}"
-            text += (
-                f", and {len(slow) - 1:,} more of {len(steps):,} steps are slow too."
-                if len(slow) > 1
-                else "."
-            )
-            yield self._finding(FindingKind.STEP, sum(took_ns[place] - usual_ns for place in slow), text)
+            if len(slow) > 1:
+                text += f", and {len(slow) - 1:,} more of {len(steps):,} steps are slow too"
+            lost_ns = sum(took_ns[place] - usual_ns for place in slow)
+            yield self._finding(FindingKind.STEP, lost_ns, f"{text}.")
 
     def host_work(self) -> Iterator[Finding]:
         told = {row.span for row in self._run.straggler_causes}

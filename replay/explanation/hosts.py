@@ -37,8 +37,13 @@ class HostView:
         self.threads, self.end_ns = threads, end_ns
         self.launchers: set[Lane] = set()  # the threads that launch device work
         is_step = names.is_step
-        marks = [s for spans in threads.values() for s in spans if s.label.kind is _USER or is_step[s.label]]
-        steps = sorted((s for s in marks if is_step[s.label]), key=attrgetter("order"))
+        marks = [
+            span
+            for spans in threads.values()
+            for span in spans
+            if span.label.kind is _USER or is_step[span.label]
+        ]
+        steps = sorted((span for span in marks if is_step[span.label]), key=attrgetter("order"))
         self.steps = [step for step in steps if step.ended_ns is not None]
         self._named = [span for span in marks if not is_step[span.label]]
         self._all_steps = steps
@@ -47,14 +52,15 @@ class HostView:
 
     def window(self) -> tuple[int, int] | None:
         """From the first step to the last, or else over all spans that the user named."""
-        stretches = self._stretches(self._all_steps or self._named)
-        return (min(s[0] for s in stretches), max(s[1] for s in stretches)) if stretches else None
+        return self._extent(self._all_steps or self._named)
 
     def whole_window(self) -> tuple[int, int] | None:
-        stretches = self._stretches(
-            span for spans in self.threads.values() for span in spans if not span.parent
-        )
-        return (min(s[0] for s in stretches), max(s[1] for s in stretches)) if stretches else None
+        return self._extent(span for spans in self.threads.values() for span in spans if not span.parent)
+
+    def _extent(self, spans: Iterable[TimedSpan]) -> tuple[int, int] | None:
+        if not (stretches := self._stretches(spans)):
+            return None
+        return min(start for start, _, _ in stretches), max(end for _, end, _ in stretches)
 
     def during(self, stretches: list[Stretch[T]]) -> list[Stretch[tuple[T, TimedSpan | None]]]:
         """Cuts `stretches` by the span that best says what the host did. They come back in no order."""
@@ -114,7 +120,8 @@ class HostView:
 
     def _stretches(self, spans: Iterable[TimedSpan]) -> list[Stretch[TimedSpan]]:
         return [
-            (s.began_ns, max(s.began_ns, self.end_ns) if s.ended_ns is None else s.ended_ns, s) for s in spans
+            (span.began_ns, max(span.began_ns, self.end_ns) if span.ended_ns is None else span.ended_ns, span)
+            for span in spans
         ]
 
 

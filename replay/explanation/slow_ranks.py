@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from statistics import median_low
+from typing import NamedTuple
 
 from headtail.events.tables import LazyTable
 from headtail.events.values import Clock, WorkKind
@@ -12,6 +13,18 @@ from headtail.replay.summary.stragglers import Delay, measure_delays
 from headtail.replay.timeline import TimedOp
 
 _PEERS = 7  # enough for a median
+
+
+class _Excess(NamedTuple):
+    """The name that stands out, with the own time and the peers' in it; or no name, and the times of all."""
+
+    name: str
+    own_ns: int
+    peers_ns: int
+
+    @property
+    def extra_ns(self) -> int:
+        return self.own_ns - self.peers_ns
 
 
 def straggler_causes(view: RunView) -> list[Straggler]:
@@ -33,23 +46,22 @@ def straggler_causes(view: RunView) -> list[Straggler]:
         peers = healthy[:: len(healthy) // _PEERS + 1]
         device = _excess(on_device[rank], [on_device[peer] for peer in peers])
         # A device that explains the delay also makes its host wait, in calls that need not show as waits.
-        is_device = 2 * (device[1] - device[2]) >= delay.delay_ns
+        is_device = 2 * device.extra_ns >= delay.delay_ns
         host = device if is_device else _excess(on_host[rank], [on_host[peer] for peer in peers])
-        is_device = device[1] - device[2] >= host[1] - host[2] and device[1] > device[2]
+        is_device = device.extra_ns >= host.extra_ns and device.extra_ns > 0
         name, own_ns, peers_ns = device if is_device else host
         return Straggler(rank, delay.delay_ns, name, is_device, own_ns, peers_ns)
 
     return sorted((cause(*entry) for entry in sorted(delays.items())), key=lambda row: -row.delay_ns)
 
 
-def _excess(own_ns: Counter[str], peers: list[Counter[str]]) -> tuple[str, int, int]:
-    """The name that stands out, with the own time and the peers' in it; or no name, and the times of all."""
+def _excess(own_ns: Counter[str], peers: list[Counter[str]]) -> _Excess:
     typical_ns = {name: median_low(peer[name] for peer in peers) for name in own_ns}
     excess_ns = Counter({name: ns - typical_ns[name] for name, ns in own_ns.items() if ns > typical_ns[name]})
     for name, ns in excess_ns.most_common(1):
         if 5 * ns >= 2 * excess_ns.total():
-            return name, own_ns[name], typical_ns[name]
-    return "", own_ns.total(), median_low(peer.total() for peer in peers)
+            return _Excess(name, own_ns[name], typical_ns[name])
+    return _Excess("", own_ns.total(), median_low(peer.total() for peer in peers))
 
 
 def _device_times(ops: list[TimedOp]) -> Counter[str]:

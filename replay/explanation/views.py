@@ -81,9 +81,8 @@ def _record_windows(run: Run) -> dict[int, tuple[int, int]]:
         ends[rank] += (
             [end.at_ns for end in record.ends if end.at_ns is not None] if record.ended else [run.end_ns]
         )
+    untimed = run.end_ns, run.end_ns
     return {
-        rank: (min(known, default=run.end_ns), max(ends[rank], default=run.end_ns))
-        if known
-        else (run.end_ns,) * 2
+        rank: (min(known), max(ends[rank], default=run.end_ns)) if known else untimed
         for rank, known in starts.items()
     }

@@ -37,7 +37,9 @@ def tally_ops(ops: Iterable[TimedOp]) -> Tallies:
 
 
 def by_operator(tallies: Tallies) -> list[OperatorTime]:
-    return _rows(((operator_name(label), ""), work, t) for (label, work), t in tallies.items() if label)
+    return _rows(
+        ((operator_name(label), ""), work, tally) for (label, work), tally in tallies.items() if label
+    )
 
 
 def by_shape(tallies: Tallies) -> list[OperatorTime]:
@@ -77,7 +79,10 @@ def copies_of(tallies: Tallies) -> list[Copies]:
                 sized_ns[work.name] += tally.total_ns
                 sizes[work.name] = sizes.get(work.name, 0) + work.size_bytes * tally.count
     rates = {name: size * 10**9 // sized_ns[name] for name, size in sizes.items() if sized_ns[name]}
-    rows = (Copies(name, t.count, t.total_ns, sizes.get(name), rates.get(name)) for name, t in every.items())
+    rows = (
+        Copies(name, tally.count, tally.total_ns, sizes.get(name), rates.get(name))
+        for name, tally in every.items()
+    )
     return sorted(rows, key=lambda row: -row.total_ns)
 
 

@@ -146,7 +146,8 @@ def _follow(value: Any, path: _Path) -> list[Any]:
     found = [value]
     for name in path:
         values = (getattr(parent, name) for parent in found)
-        found = [item for v in values if v is not None for item in (v if isinstance(v, list) else [v])]
+        lists = (value if isinstance(value, list) else [value] for value in values if value is not None)
+        found = [item for items in lists for item in items]
     return found
 
 

@@ -42,13 +42,15 @@ class Selection:
 
     def pick(self, batch: Iterable[Message]) -> list[Named]:
         ranks, window = self._ranks, self._window_ns
-        return [
-            (m, name)
-            for m, name in ((m, self._name_of(m)) for m in batch if ranks is None or m.lane.rank in ranks)
-            if type(m) in self._kinds
-            and self._name_passes[name]
-            and (window is None or (m.at_ns is not None and m.at_ns in window))
-        ]
+        picked = []
+        for message in batch:
+            if ranks is not None and message.lane.rank not in ranks:
+                continue
+            name = self._name_of(message)  # whether or not it is picked: a span's end needs its beginning
+            in_time = window is None or (message.at_ns is not None and message.at_ns in window)
+            if in_time and type(message) in self._kinds and self._name_passes[name]:
+                picked.append((message, name))
+        return picked
 
     def _name_of(self, message: Message) -> str:
         lane = message.lane

@@ -26,9 +26,9 @@ class DeviceTracks:
 
     def state_of(self, op: TimedOp) -> str:
         """Where the record ends. Whether that is a hang is for the diagnosis to say."""
-        return (
-            "finished" if op.finished else "running" if (op.lane, op.number) in self.running else "launched"
-        )
+        if op.finished:
+            return "finished"
+        return "running" if (op.lane, op.number) in self.running else "launched"
 
     def op_end_ns(self, op: TimedOp, head_ns: int) -> int:
         return max(head_ns, self.end_ns if op.tail_ns is None else op.tail_ns)

@@ -97,12 +97,11 @@ def _tasks(stored: ModelTaskDef, nodes: Sequence[Node], listed: Sequence[str]) -
     for position, task in enumerate(stored.task):
         op_index, activates = _body(task)
         node = None if op_index is None else by_id.get(op_index)
-        name = node.name if node else listed[position] if position < len(listed) else f"task_{position}"
-        call = (
-            as_text(task.kernel_hccl.hccl_type) or (node.type if node else "")
-            if task.type == TaskType.HCCL
-            else ""
-        )
+        name = listed[position] if position < len(listed) else f"task_{position}"
+        name, node_type = (node.name, node.type) if node else (name, "")
+        call = ""
+        if task.type == TaskType.HCCL:
+            call = as_text(task.kernel_hccl.hccl_type) or node_type
         event = task.notify_id if task.type in _NOTIFIES else task.event_id
         yield Task(task.type, task.stream_id, name, event, call, activates)
 

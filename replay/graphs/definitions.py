@@ -12,18 +12,27 @@ import msgspec
 Int = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 DTYPES = {
-    0: "UNDEFINED",
-    1: "FLOAT",
-    2: "FLOAT16",
-    3: "INT8",
-    4: "UINT8",
-    5: "INT16",
-    6: "UINT16",
-    7: "INT32",
+    0: "DT_UNDEFINED",
+    1: "DT_FLOAT",
+    2: "DT_FLOAT16",
+    3: "DT_INT8",
+    4: "DT_UINT8",
+    5: "DT_INT16",
+    6: "DT_UINT16",
+    7: "DT_INT32",
+    8: "DT_INT64",
+    9: "DT_UINT32",
+    10: "DT_UINT64",
+    11: "DT_BOOL",
+    12: "DT_DOUBLE",
+    13: "DT_STRING",
+    16: "DT_COMPLEX64",
+    17: "DT_COMPLEX128",
+    23: "DT_RESOURCE",
+    26: "DT_VARIANT",
+    27: "DT_BF16",
+    28: "DT_INT4",
 }
-DTYPES |= {8: "INT64", 9: "UINT32", 10: "UINT64", 11: "BOOL", 12: "DOUBLE", 13: "STRING", 16: "COMPLEX64"}
-DTYPES |= {17: "COMPLEX128", 23: "RESOURCE", 26: "VARIANT", 27: "BF16", 28: "INT4"}
-DTYPES = {number: f"DT_{name}" for number, name in DTYPES.items()}
 
 Text: TypeAlias = str | None  # bytes in protobuf, as nothing makes GE write UTF-8
 DataType: TypeAlias = str | Int  # an enum

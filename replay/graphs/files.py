@@ -32,6 +32,7 @@ _PATTERNS = {
     Form.TEXT: rb"^\s?(?:\w+ ?: ?\S+ +)*graph\s*:?\s*\{\s*(?:name|op|attr)\b|\A\s*attr\s*\{",
 }
 _NAMES = {Form.OM: r".*\.om", Form.TEXT: r"ge_proto_.*\.txt"}
+_SUFFIXES = {".json": Form.JSON, ".yaml": Form.YAML, ".yml": Form.YAML}
 _ONNX = b"ir_version:"
 _MISTAKES = (
     (rb"\Aversion https://git-lfs", "this is a Git LFS pointer, not the model", "Run `git lfs pull`"),
@@ -64,18 +65,16 @@ def read_graph(
 
 
 def with_options(graph: CompiledGraph, options: Mapping[str, str]) -> CompiledGraph:
-    return (
-        attrs.evolve(graph, options=checked_options({**dict(graph.options), **options})) if options else graph
-    )
+    if not options:
+        return graph
+    return attrs.evolve(graph, options=checked_options({**dict(graph.options), **options}))
 
 
 def _read(file: InputFile) -> CompiledGraph:
     for pattern, cause, remedy in _MISTAKES:
         if re.match(pattern, file.start):
             raise InputError(cause, remedy)
-    by_suffix = {".json": Form.JSON, ".yaml": Form.YAML, ".yml": Form.YAML}.get(
-        Path(file.name).suffix.lower()
-    )
+    by_suffix = _SUFFIXES.get(Path(file.name).suffix.lower())
     with file.mapped() as data:
         match form_of(file) or by_suffix:
             case Form.OM:

@@ -55,9 +55,8 @@ def layout(data: Buffer) -> tuple[bool, list[Partitions]]:
         )
     if len(data) < _HEADER.size:
         raise _cut(f"it has {len(data)} bytes, and its header alone takes {_HEADER.size}")
-    _, header_size, version, narrow_length, encrypted, kind, count, length, dynamic = _HEADER.unpack_from(
-        data
-    )
+    header = _HEADER.unpack_from(data)
+    _, header_size, version, narrow_length, encrypted, kind, count, length, dynamic = header
     if header_size != _HEADER.size or version < _VERSION_1:
         raise _damaged(f"its header has size {header_size} and version {version:#x}", 4)
     if encrypted:

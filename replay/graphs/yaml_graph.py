@@ -88,10 +88,11 @@ class _Builder:
                 _check(spec)
                 if spec.name in earlier:
                     raise InputError(f"two nodes are named '{spec.name}'", "Rename one")
-                for name in (name for name in spec.inputs if name not in earlier):
-                    later = any(other.name == name for other in specs)
-                    remedy = "List a node after its inputs" if later else nearest(name, earlier)
-                    raise InputError(f"no node before '{spec.name}' is named '{name}'", remedy)
+                for name in spec.inputs:
+                    if name not in earlier:
+                        later = any(other.name == name for other in specs)
+                        remedy = "List a node after its inputs" if later else nearest(name, earlier)
+                        raise InputError(f"no node before '{spec.name}' is named '{name}'", remedy)
                 node = self._node(spec, next(ids), scope)
             earlier.add(spec.name)
             yield node
@@ -102,7 +103,12 @@ class _Builder:
         inner = self._nodes(spec.inner or [], itertools.count(), itertools.count())
         file = WeightFile(spec.location, spec.offset, spec.length, spec.file_path, spec.file_id)
         return Node(
-            *(spec.name, spec.type, id, spec.stream, scope, tuple(spec.inputs)),
+            spec.name,
+            spec.type,
+            id,
+            spec.stream,
+            scope,
+            inputs=tuple(spec.inputs),
             event=spec.event,
             active_streams=None if spec.active_streams is None else tuple(spec.active_streams),
             stream_label=spec.stream_label,

@@ -31,33 +31,29 @@ def report(run: Run, *, title: str = "", ranks: Iterable[int] | None = None) -> 
     with collector_paused():
         summary, diagnosis = run.summary, run.diagnosis
         explanation, path = explain_with_path(run)
-        tags = dict.fromkeys(explanation.stragglers, "straggler") | dict.fromkeys(
-            diagnosis.culprits, "culprit"
-        )
+        tags = dict.fromkeys(explanation.stragglers, "straggler")
+        tags |= dict.fromkeys(diagnosis.culprits, "culprit")
         script = _joined(_SCRIPTS, "js")
-        return (
-            _templates()
-            .get_template("page.html")
-            .render(
-                title=title,
-                summary=summary,
-                recorded=len({device.rank for device in summary.devices}.difference(diagnosis.missing)),
-                diagnosis=diagnosis,
-                explanation=explanation,
-                wait_graph=wait_graph(diagnosis),
-                rank_map=rank_map(summary) if diagnosis.verdict.is_finding else [],
-                grid=progress_grid(diagnosis),
-                rank_chart=rank_chart(explanation, tags),
-                step_chart=step_chart(explanation),
-                picture=picture_of(run, tags, path, ranks),
-                tables=detail_tables(summary, explanation),
-                service_tables=service_tables(summary),
-                service_lines=service_lines(summary),
-                stream_graphs=stream_graphs(run),
-                style=_joined(_STYLES, "css"),
-                script=script,
-                script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            )
+        page = _templates().get_template("page.html")
+        return page.render(
+            title=title,
+            summary=summary,
+            recorded=len({device.rank for device in summary.devices}.difference(diagnosis.missing)),
+            diagnosis=diagnosis,
+            explanation=explanation,
+            wait_graph=wait_graph(diagnosis),
+            rank_map=rank_map(summary) if diagnosis.verdict.is_finding else [],
+            grid=progress_grid(diagnosis),
+            rank_chart=rank_chart(explanation, tags),
+            step_chart=step_chart(explanation),
+            picture=picture_of(run, tags, path, ranks),
+            tables=detail_tables(summary, explanation),
+            service_tables=service_tables(summary),
+            service_lines=service_lines(summary),
+            stream_graphs=stream_graphs(run),
+            style=_joined(_STYLES, "css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 
 

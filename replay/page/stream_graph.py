@@ -60,20 +60,15 @@ def _draw(model: Model, dot: str) -> StreamGraph:
         if node.stream >= 0 and node.type not in SIGNAL_TYPES:
             by_stream[node.stream].append(position)
     left = {stream: 16 + column * _COLUMN for column, stream in enumerate(sorted(by_stream))}
-    named = {k for event in shown for k in event[:2]} | {
-        k for ks in by_stream.values() for k in (ks[0], ks[-1])
-    }
+    named = {position for record, wait, _ in shown for position in (record, wait)}
+    for positions in by_stream.values():
+        named.update((positions[0], positions[-1]))
     if len(model.nodes) <= ALL_NAMED:
         named.update(*by_stream.values())
-    nodes = {
-        k: Mark(
-            left[model.nodes[k].stream],
-            _TOP + row * _ROW,
-            clipped(model.nodes[k].name, 26),
-            model.nodes[k].name,
-        )
-        for k, row in _rows(model, sorted(named), shown)
-    }
+    nodes = {}
+    for position, row in _rows(model, sorted(named), shown):
+        node = model.nodes[position]
+        nodes[position] = Mark(left[node.stream], _TOP + row * _ROW, clipped(node.name, 26), node.name)
     streams = [Mark(x, 16, f"Stream {s}", count_of(len(by_stream[s]), "op")) for s, x in left.items()]
     arrows = [(_arrow(nodes[record], nodes[wait]), name) for record, wait, name in shown]
     height = max((node.y for node in nodes.values()), default=0) + _ROW

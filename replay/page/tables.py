@@ -35,7 +35,9 @@ class Column:
             return Cell(self.show(value), value)
         if isinstance(value, list):
             return Cell(format_ranks(value, 3), min(value, default=None))
-        whole = clean(("yes" if value else "no") if isinstance(value, bool) else str(value))
+        if isinstance(value, bool):
+            return Cell("yes" if value else "no")
+        whole = clean(str(value))
         return Cell(clipped(whole, 96), None, whole if len(whole) > 24 else "")
 
 
@@ -98,7 +100,11 @@ def detail_tables(summary: Summary, explanation: Explanation) -> list[Table]:
         _table(
             "Devices",
             summary.devices,
-            *(Column("rank", "rank", str), _count("device"), _text("machine", "host"), *counts, *times),
+            Column("rank", "rank", str),
+            _count("device"),
+            _text("machine", "host"),
+            *counts,
+            *times,
         ),
     ]
     return [table for table in tables if len(table.columns) > 1]

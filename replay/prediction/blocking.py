@@ -38,8 +38,5 @@ def _stretches(
                 yield program, moment, task
         elif (call := thread.frame_begun(thread.moment_of(sync.call.order))) and call.ended is not None:
             # The call may have others inside it.
-            yield (
-                program,
-                bisect_right(thread.times_ns, sync.on.tail_ns - 1, call.began + 1, call.ended),
-                task,
-            )
+            moment = bisect_right(thread.times_ns, sync.on.tail_ns - 1, call.began + 1, call.ended)
+            yield program, moment, task

@@ -83,9 +83,8 @@ class Program:
     stops: dict[int, Stop] = attrs.Factory(lambda: LazyTable(Stop))
     errands: list[Errand] = attrs.Factory(list)
     steps: list[tuple[int, int]] = attrs.Factory(list)  # their first and last moments
-    follows: "Program | None" = (
-        None  # a thread that nothing waits for is not played, but keeps pace with this
-    )
+    # A thread that nothing waits for is not played, but keeps pace with this one.
+    follows: "Program | None" = None
 
     @property
     def rank(self) -> int:

@@ -25,7 +25,9 @@ class Playback:
         self.plan = plan
         self.simulator = Simulator(Runtime(), ranks=0)
         self.threads = {
-            p: PlayedThread(self, p, factors.of_stretches.get(p)) for p in plan.programs if not p.follows
+            program: PlayedThread(self, program, factors.of_stretches.get(program))
+            for program in plan.programs
+            if not program.follows
         }
         gathering = [_Gathering(size) for size in plan.meetings]
         self.nodes = [
@@ -48,9 +50,9 @@ class Playback:
         # The recording did not hang, so a cycle comes from a wait that was inferred wrongly.
         stuck = [(op, ahead) for ahead, op in itertools.pairwise([None, *self.ops]) if op and not op.done]
         for op, ahead in sorted(stuck, key=lambda pair: pair[0].task.head_ns):
-            late_ns = (
-                ahead.tail_ns - ahead.task.tail_ns if ahead and ahead.done and ahead.lane is op.lane else 0
-            )
+            late_ns = 0
+            if ahead and ahead.done and ahead.lane is op.lane:
+                late_ns = ahead.tail_ns - ahead.task.tail_ns
             while not op.done:
                 self.forced += 1
                 op.force(late_ns)
@@ -187,7 +189,8 @@ class PlayedThread:
         self.own_ns = program.own_ns
         if factors:
             self.own_ns = [
-                ns if f == 1 else round(ns * f) for ns, f in zip(self.own_ns, factors, strict=False)
+                ns if factor == 1 else round(ns * factor)
+                for ns, factor in zip(self.own_ns, factors, strict=False)
             ]
         self._worked_ns = list(itertools.accumulate(self.own_ns))
         self.held_at = [0]  # the moments from which it is later than its own work alone would make it

@@ -81,9 +81,6 @@ class _Clock:
             return at_ns
         since_ns, from_ns = at_ns - recorded_ns[before], played.time_ns(before)
         if before + 1 < len(recorded_ns):
-            since_ns = (
-                since_ns
-                * (played.time_ns(before + 1) - from_ns)
-                // (recorded_ns[before + 1] - recorded_ns[before])
-            )
+            stretch_ns = recorded_ns[before + 1] - recorded_ns[before]
+            since_ns = since_ns * (played.time_ns(before + 1) - from_ns) // stretch_ns
         return from_ns + since_ns + leader.skew_ns

@@ -112,11 +112,10 @@ def select(plan: Plan, names: Iterable[str], ranks: frozenset[int] | None = None
                 ranges[program] += map(program.thread.stretches_of, program.thread.frames[label])
     spans = sum(map(len, ranges.values()))
     # A span such as `backward` only waits, while another thread does its work.
-    for program, stretches in [
-        (program, _merged(found)) for program, found in ranges.items() if program.errands
-    ]:
-        for errand in _errands_in(program, stretches):
-            ranges[errand[0]].append(errand[1])
+    waiting = {program: _merged(found) for program, found in ranges.items() if program.errands}
+    for program, stretches in waiting.items():
+        for other, worked in _errands_in(program, stretches):
+            ranges[other].append(worked)
     return Selection(tasks, spans, {program: _merged(found) for program, found in ranges.items()})
 
 
@@ -167,15 +166,11 @@ def _merged(ranges: list[range]) -> list[range]:
 
 def _near_names(pattern: str, plan: Plan) -> str:
     """Names that hold the pattern's letters, else names that are spelt like it, else the largest."""
-    sizes_ns = Counter(
-        {name: sum(task.time_ns for task in tasks) for name, tasks in plan.named_tasks.items()}
-    )
-    sizes_ns.update(
-        {
-            name: 0 if name.startswith("ProfilerStep#") else select(plan, [name]).spans_ns
-            for name in plan.named_spans
-        }
-    )
+    sizes_ns = Counter[str]()
+    for name, tasks in plan.named_tasks.items():
+        sizes_ns[name] = sum(task.time_ns for task in tasks)
+    for name in plan.named_spans:
+        sizes_ns[name] += 0 if name.startswith("ProfilerStep#") else select(plan, [name]).spans_ns
     names, word = [name for name, _ in sizes_ns.most_common()], _letters(pattern)
     spellings = {_letters(name): name for name in reversed(names)}
     near = [name for name in names if word and word in _letters(name)]
@@ -184,13 +179,10 @@ def _near_names(pattern: str, plan: Plan) -> str:
         words = {part: name for name in reversed(names) for part in re.findall(r"[a-z]{3,}", name.lower())}
         near = [words[close] for close in difflib.get_close_matches(word, words, _NEAR_NAMES, 0.7)]
     listed = ", ".join(f"'{short_name(name)}'" for name in list(dict.fromkeys(near or names))[:_NEAR_NAMES])
-    hint = (
-        ""
-        if "*" in pattern
-        else f". A pattern must match a whole name, or be written like '*{shorten(pattern, 30)}*'"
-    )
-    is_part = any(pattern in name for name in near)
-    return f"{'Near names' if near else 'The largest are'}: {listed}{hint if is_part else ''}"
+    remedy = f"{'Near names' if near else 'The largest are'}: {listed}"
+    if "*" not in pattern and any(pattern in name for name in near):
+        remedy += f". A pattern must match a whole name, or be written like '*{shorten(pattern, 30)}*'"
+    return remedy
 
 
 def _letters(name: str) -> str:

@@ -21,15 +21,22 @@ _CALLS = {
     "unknown": "",
 }
 # What a longer name may hold, each before the words that are a part of it.
-_CALL_WORDS: tuple[str, ...] = (
+_CALL_WORDS = (
     "reducescatter",
     "allreduce",
     "crossdevicereduce",
     "allgather",
     "alltoall",
     "broadcast",
+    "barrier",
+    "sendrecv",
+    "send",
+    "recv",
+    "receive",
+    "reduce",
+    "gather",
+    "scatter",
 )
-_CALL_WORDS += ("barrier", "sendrecv", "send", "recv", "receive", "reduce", "gather", "scatter")
 _VARIANT = re.compile(r"^h(?:com|ccl)|(?<=.)(?:base|single|intotensor|tensor|oop|inner)?(?:coalesced)?$")
 _DTYPES = {
     "float": "float32",

@@ -37,13 +37,18 @@ class HeartbeatSummary:
 
 
 def summarise_heartbeat(runtime: Runtime, end_ns: int) -> HeartbeatSummary | None:
-    beats = {place: (c.heartbeat, c.pair()) for place, c in runtime.counters.items() if c.heartbeat}
+    beats = {
+        place: (counter.heartbeat, counter.pair())
+        for place, counter in runtime.counters.items()
+        if counter.heartbeat
+    }
     if not beats:
         return None
-    timeout_at_ns, until_ns = (
-        _horizon(list(beats.values()), end_ns) if _left_waiting(runtime) else (None, end_ns)
-    )
-    lost = {d.rank for d in runtime.devices.values() for end in d.record.ends if end.how is Ending.CRASHED}
+    timeout_at_ns, until_ns = None, end_ns
+    if _left_waiting(runtime):
+        timeout_at_ns, until_ns = _horizon(list(beats.values()), end_ns)
+    ends = (end for device in runtime.devices.values() for end in device.record.ends)
+    lost = {end.lane.rank for end in ends if end.how is Ending.CRASHED}
     awaited = _awaited(runtime)
     alike: defaultdict[_Facts, list[int]] = defaultdict(list)
     for (rank, _), (heartbeat, pair) in sorted(beats.items()):

@@ -14,10 +14,12 @@ _WIDEST = 0.9  # of the time itself: with nothing else to go by, only twice the 
 
 def own_noise_ns(work: Pieces) -> float:
     """The standard deviation of a rank's total, from the pieces that it repeats."""
-    spreads = (
-        (t.count, (t.max_ns - t.min_ns) * (t.count + 1) / (t.count - 1)) for _, t in work if t.count > 1
-    )
-    return math.sqrt(sum(count * width_ns**2 / 12 for count, width_ns in spreads))
+    variance = 0.0
+    for _, tally in work:
+        if tally.count > 1:
+            width_ns = (tally.max_ns - tally.min_ns) * (tally.count + 1) / (tally.count - 1)
+            variance += tally.count * width_ns**2 / 12
+    return math.sqrt(variance)
 
 
 class Spread:

@@ -44,7 +44,10 @@ class ProfilingSummary:
 
 
 def group_counts(groups: dict[GroupId | None, Progress]) -> list[GroupCounts]:
-    rows = [GroupCounts(g.title if g else "", p.launched, p.head, p.tail) for g, p in groups.items()]
+    rows = [
+        GroupCounts(group.title if group else "", counts.launched, counts.head, counts.tail)
+        for group, counts in groups.items()
+    ]
     rows.sort(key=lambda row: row.name)
     return rows
 

@@ -24,7 +24,9 @@ def by_name(tallies: Iterable[tuple[str, Tally]]) -> list[Statistics]:
     for name, tally in tallies:
         merged[name].merge(tally)
     rows = (
-        Statistics(n, t.count, t.total_ns, t.min_ns, t.max_ns, t.total_ns // t.count)
-        for n, t in merged.items()
+        Statistics(
+            name, tally.count, tally.total_ns, tally.min_ns, tally.max_ns, tally.total_ns // tally.count
+        )
+        for name, tally in merged.items()
     )
     return sorted(rows, key=lambda row: (-row.total_ns, row.name))

@@ -46,7 +46,9 @@ def _headline(comparison: Comparison) -> str:
         return bold(f"{what} takes the same time: {format_time(after_ns)}.")
     if percent is None:
         return bad(f"{what} takes longer: {times}.")
-    style = bold if abs(percent) < _NOISE_PERCENT else bad if percent > 0 else good
+    style = bad if percent > 0 else good
+    if abs(percent) < _NOISE_PERCENT:
+        style = bold
     return style(f"{what} takes {abs(percent):.1f}% {'more' if percent > 0 else 'less'} time: {times}.")
 
 

@@ -30,13 +30,13 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
         lines += ["", *_notes(diagnosis.source_lines, most=4)]
     groups = (
         (
-            g.group,
-            format_ranks(g.ranks, 4),
-            f"{g.launched:,}",
-            "?" if g.head is None else f"{g.head:,}",
-            f"{g.tail:,}",
+            row.group,
+            format_ranks(row.ranks, 4),
+            f"{row.launched:,}",
+            "?" if row.head is None else f"{row.head:,}",
+            f"{row.tail:,}",
         )
-        for g in diagnosis.groups
+        for row in diagnosis.groups
     )
     lines += table(("Group", "ranks", "launched", "head", "tail"), groups, left=2, most=7)
     if diagnosis.advice:
@@ -48,7 +48,7 @@ def diagnosis_lines(diagnosis: Diagnosis) -> list[str]:
 
 def _notes(notes: list[Note], most: int) -> list[str]:
     lines = [
-        shorten(plain(f"{name_ranks(n.ranks).capitalize()}: {n.text}"), 2 * page_width())
-        for n in notes[:most]
+        shorten(plain(f"{name_ranks(note.ranks).capitalize()}: {note.text}"), 2 * page_width())
+        for note in notes[:most]
     ]
     return lines + ([dim(f"… and {len(notes) - most:,} more")] if len(notes) > most else [])

@@ -100,10 +100,8 @@ class _Tables:
         is_named = len({step.name for step in steps}) == len(steps)
         title = "Steps"
         if len(steps) > self._most + 1:
-            title, steps = (
-                "Steps, slowest first",
-                sorted(steps, key=lambda step: -(step.total_ns or step.host_ns)),
-            )
+            title = "Steps, slowest first"
+            steps = sorted(steps, key=lambda step: -(step.total_ns or step.host_ns))
         has_devices = bool(self._run.by_rank)
         rows = (
             (

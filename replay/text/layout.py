@@ -19,8 +19,10 @@ def plain(text: str) -> str:
 
 def short_name(name: str, width: int = 60) -> str:
     """A kernel's or span's name. Of a long C++ name, the first template arguments say most, so its end goes."""
-    if len(name) <= width or not (bare := bare_name(name)).endswith(">"):
-        return shorten(plain(name if len(name) <= width else bare), width)
+    if len(name) <= width:
+        return shorten(plain(name), width)
+    if not (bare := bare_name(name)).endswith(">"):
+        return shorten(plain(bare), width)
     return plain(bare) if len(bare) <= width else f"{plain(bare)[: width - 1]}…"
 
 
@@ -30,9 +32,8 @@ def bare_name(name: str) -> str:
     for position in reversed(range(len(name) if name.endswith(")") else 0)):
         depth += (name[position] == ")") - (name[position] == "(")
         if not depth:
-            return (
-                name[:position] if re.match(r"[\w>]", name[position - 1 : position]) and "<" in name else name
-            )
+            is_call = "<" in name and re.match(r"[\w>]", name[position - 1 : position])
+            return name[:position] if is_call else name
     return name
 
 
@@ -99,6 +100,5 @@ def _pad(cell: str, width: int, is_text: bool) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    spacing = (character for character in text if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in spacing)

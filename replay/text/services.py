@@ -40,10 +40,10 @@ def _counter_rows(device: DeviceSummary) -> tuple[_Row, ...] | None:
         final = f", last read {state.final.head:,}/{state.final.tail:,}" if state.final else ""
         return ((f"off{final}" if state.gate_open else "off, gate closed", "", "-", "-", "-"),)
     facts = [count_of(state.references, "reference") if state.references > 1 else "on"]
-    facts += [count_of(state.clears, "clear")] if state.clears else []
-    facts += (
-        [f"counted by {' and '.join(state.counted_by) or 'nobody'}"] if state.counted_by != ["Stars"] else []
-    )
+    if state.clears:
+        facts.append(count_of(state.clears, "clear"))
+    if state.counted_by != ["Stars"]:
+        facts.append(f"counted by {' and '.join(state.counted_by) or 'nobody'}")
     rows = [("", g.name or "(none)", f"{g.launched:,}", f"{g.head:,}", f"{g.tail:,}") for g in groups]
     if len(rows) == 1:
         return ((", ".join(facts), *rows[0][1:]),)
@@ -77,9 +77,12 @@ def _seconds(time_ns: int) -> str:
 
 
 def _stuck_row(stuck: Stuck) -> _Row:
-    note = "a peer waits" if stuck.awaited else "idle" if stuck.resting else "moved on"
-    if stuck.awaited and stuck.quoted is not None:
-        note += f"; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
+    if not stuck.awaited:
+        note = "idle" if stuck.resting else "moved on"
+    elif stuck.quoted is None:
+        note = "a peer waits"
+    else:
+        note = f"a peer waits; the timeout's message {'quotes it' if stuck.quoted else 'leaves it out'}"
     until = optional(stuck.over_ns, _seconds)
     ranks = format_ranks(stuck.ranks, 3)
     return ranks, note, f"{stuck.count:,}", _seconds(stuck.at_ns), until, f"{stuck.samples:,}"
@@ -113,6 +116,6 @@ def _stopwatch_lines(summary: Summary) -> Iterator[str]:
 
 def _stopwatches(device: DeviceSummary) -> tuple[int | None, _Row] | None:
     state = device.stopwatches
-    return (
-        (state.level, tuple(state.printed)) if state and (state.level is not None or state.printed) else None
-    )
+    if state is None or (state.level is None and not state.printed):
+        return None
+    return state.level, tuple(state.printed)

@@ -90,20 +90,8 @@ def _devices(devices: list[DeviceSummary], most: int) -> list[str]:
     several = len({device.rank for device in devices}) < len(devices)
     alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
     timed = [device for device in devices if device.device_events]
-    for d in sorted(timed, key=lambda device: device.compute_ns):
-        times = (
-            d.span_ns,
-            d.busy_ns,
-            d.idle_ns,
-            d.compute_ns,
-            d.comm_ns,
-            d.comm_ns - d.comm_overlapped_ns,
-            d.memory_ns,
-        )
-        ops = (
-            f"{d.ops.launched:,}" if d.ops.launched == d.ops.tail else f"{d.ops.tail:,} of {d.ops.launched:,}"
-        )
-        alike[f" (device {d.device})" if several else "", ops, *map(format_time, times)].append(d.rank)
+    for device in sorted(timed, key=lambda device: device.compute_ns):
+        alike[f" (device {device.device})" if several else "", *_device_cells(device)].append(device.rank)
     rows = list(alike.items())
     hidden = rows[most // 2 : len(rows) - most // 2] if len(rows) > most + 1 else []
     shown = sorted(rows[: most // 2] + rows[most // 2 + len(hidden) :], key=lambda row: min(row[1]))
@@ -114,6 +102,14 @@ def _devices(devices: list[DeviceSummary], most: int) -> list[str]:
             f"… and {sum(len(ranks) for _, ranks in hidden):,} more, which compute for a time in between"
         )
     return lines
+
+
+def _device_cells(device: DeviceSummary) -> tuple[str, ...]:
+    launched, finished = device.ops.launched, device.ops.tail
+    ops = f"{launched:,}" if launched == finished else f"{finished:,} of {launched:,}"
+    exposed_ns = device.comm_ns - device.comm_overlapped_ns
+    times = device.span_ns, device.busy_ns, device.idle_ns, device.compute_ns, device.comm_ns, exposed_ns
+    return ops, *map(format_time, times), format_time(device.memory_ns)
 
 
 def _streams(devices: list[DeviceSummary], most: int) -> list[str]:

@@ -48,9 +48,7 @@ def _series_of(op: TimedOp, group: GroupId) -> tuple[GroupId, Channel, str] | No
         if work.peer is None and len(group.members) == 2:
             work = attrs.evolve(work, peer=sum(group.members) - rank)
         return None if work.peer is None else (group, channel_of(rank, work), "")
-    if (
-        work.call == "send_recv" and len(group.members) > 2
-    ):  # with some of the members, and it does not say which
+    if work.call == "send_recv" and len(group.members) > 2:  # it does not say with which of them
         return None
     is_known = group.name or group.members or op.seq is not None  # if not, it may stand for several groups
     return group, None, "" if is_known else work.call

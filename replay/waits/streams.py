@@ -68,7 +68,7 @@ def _late_starts(
             if not count or (place and waits_ns[count - 1] < queue.queued_ns[place - 1]):
                 continue
             by_ns = waits_ns[count - 1]
-        ended = (o.ops[last] for o in others if (last := o.done(o.tip(by_ns), head_ns)) >= 0)
+        ended = (other.ops[last] for other in others if (last := other.done(other.tip(by_ns), head_ns)) >= 0)
         earlier = max(ended, key=attrgetter("tail_ns"), default=None)
         if earlier and earlier.tail_ns and earlier.head_ns != head_ns:
             # The longer an op was held, the less likely it is that another ends by chance just before it.
@@ -137,10 +137,9 @@ class _Sweep:
             self._link(op, queue.ops[tip])
 
     def _explain(self, burst: _Burst) -> None:
-        gated = list(
-            {op.lane: op for op in reversed(self._program.launches[burst.first : burst.end])}.values()
-        )
-        gated.sort(key=attrgetter("order"))
+        launches = self._program.launches[burst.first : burst.end]
+        first_on_each = {op.lane: op for op in reversed(launches)}
+        gated = sorted(first_on_each.values(), key=attrgetter("order"))
         left = burst.waits
         for op in gated:
             for earlier in self._after.get(op, ()):
@@ -159,9 +158,7 @@ class _Sweep:
             tip = queue.tip(burst.at_ns)
             if lane is op.lane or tip < 0:
                 continue
-            if (
-                queue.ops[tip].work.kind is WorkKind.COMM
-            ):  # collectives are waited for one by one, oldest first
+            if queue.ops[tip].work.kind is WorkKind.COMM:  # these are waited for one by one, oldest first
                 seen = max(self._seen[op.lane].get(lane, -1), self._synced.get(lane, -1))
                 oldest = bisect_right(queue.ops, seen, key=attrgetter("number"))
                 tip = min(tip, max(oldest, tip - burst.later))

@@ -96,7 +96,10 @@ class Walker:
             return [self._convert(child, item, f"an item of {key}", depth) for child in node.value]
         given = entries(node)
         if depth == 1:
-            given = {n: pair for n, pair in given.items() if not (is_blank(pair[1]) and _is_section(hint, n))}
+            blank = [
+                name for name, (_, child) in given.items() if is_blank(child) and _is_section(hint, name)
+            ]
+            given = {name: pair for name, pair in given.items() if name not in blank}
         if not attrs.has(hint):
             return {
                 name: self._convert(child, item, f"'{name}'", depth) for name, (_, child) in given.items()

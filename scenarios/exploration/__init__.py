@@ -83,17 +83,17 @@ def explore(
     path = find_scenario(scenario)
     source = Source(read_text(path), path, tuple((k, str(v)) for k, v in (params or {}).items()))
     parsed = source.parse()
-    for warning in parsed.warnings if warn else ():
-        warn(warning)  # type: ignore[misc]
+    if warn:
+        for warning in parsed.warnings:
+            warn(warning)
     if shrink:
         _check_folder(Path(output))
 
     ways: dict[object, Way] = {}
     failure = passing_seed = None
     seed_range = range(first_seed, first_seed + seeds)
-    for done, outcome in enumerate(
-        outcomes_of(source, parsed, seed_range, Workers(jobs, scheduler)), start=1
-    ):
+    outcomes = outcomes_of(source, parsed, seed_range, Workers(jobs, scheduler))
+    for done, outcome in enumerate(outcomes, start=1):
         if outcome.failures:
             failure = failure or outcome
             way = Way([], outcome.verdict, outcome.cause, outcome.headline, outcome.failures)
@@ -145,12 +145,8 @@ def _for_file(case: Case, folder: Path) -> Document:
             whole = (case.scenario.path.parent / Path(file).expanduser()).resolve()
             moved = graph | {"file": os.path.relpath(whole, folder.resolve())}
             document["graphs"] = document["graphs"] | {name: moved}
-    steps, faults = every_step(case.scenario.program), case.scenario.faults
-    if (
-        case.draft.shuffle
-        or any(getattr(s, "jitter", 0) for s in steps)
-        or any(fault.chance for fault in faults)
-    ):
+    jitters = any(getattr(step, "jitter", 0) for step in every_step(case.scenario.program))
+    if case.draft.shuffle or jitters or any(fault.chance for fault in case.scenario.faults):
         document["seed"] = case.outcome.seed
     return document
 

@@ -196,5 +196,6 @@ def _number(value: object) -> int:
 
 
 def _time(ns: float) -> str:
-    unit, size = next(((u, s) for u, s in (("s", 10**9), ("ms", 10**6), ("us", 10**3)) if ns >= s), ("ns", 1))
+    units = {"s": 10**9, "ms": 10**6, "us": 10**3}
+    unit, size = next(((unit, size) for unit, size in units.items() if ns >= size), ("ns", 1))
     return f"{Decimal(round(ns)) / size:f}{unit}"

@@ -140,9 +140,8 @@ class Language:
         planted = [
             each for host in hosts if host.faults for same in host.faults.planted.values() for each in same
         ]
-        self._faultable |= self.scenario.names["task"] | {
-            each.fault.step for each in planted if each.occurrences
-        }
+        self._faultable |= self.scenario.names["task"]
+        self._faultable |= {each.fault.step for each in planted if each.occurrences}
         all_known = all(host.finished for host in hosts)
         for name in sorted(self._fault_targets - self._faultable):
             problem = InputError(
@@ -187,9 +186,8 @@ class Language:
 
 def _warn_of_unreached(planted: list[Planted]) -> None:
     """Such a fault would let a test pass that has tested nothing."""
-    faults = {
-        id(each.fault): each.fault for each in planted
-    }  # hashing one takes as long as its ranks are many
+    # By identity: hashing a fault takes as long as its ranks are many.
+    faults = {id(each.fault): each.fault for each in planted}
     reached = {id(each.fault) for each in planted if each.occurrences >= (each.fault.occurrence or 1)}
     for fault in (fault for key, fault in faults.items() if key not in reached):
         place = f"occurrence {fault.occurrence:,} of " if fault.occurrence else ""

@@ -38,7 +38,7 @@ class Selective:
         if self.listed_ranks is not None and rank not in self.listed_ranks:
             return False
         return not self.where or all(
-            layout.coordinate(a, rank) == self._position(a, layout) for a in self.where
+            layout.coordinate(axis, rank) == self._position(axis, layout) for axis in self.where
         )
 
     def check_selection(self, layout: Layout) -> None:
@@ -51,7 +51,9 @@ class Selective:
 
     def _position(self, axis: str, layout: Layout) -> int:
         word = self.where[axis].lower()
-        return 0 if word == "first" else layout.mesh[axis] - 1 if word == "last" else parse_number(word, int)
+        if word == "first":
+            return 0
+        return layout.mesh[axis] - 1 if word == "last" else parse_number(word, int)
 
 
 @attrs.define(kw_only=True, slots=False)

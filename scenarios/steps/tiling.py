@@ -90,9 +90,8 @@ class Tiling(Step):
                     table.get(_operator(self, host), kind)
                 case "takeover":
                     operator, *inner = (_carrying(holder, host, scenario) for holder in self._holders())
-                    operator.type, operator.inner = (
-                        ("", None) if self.inner is None else (SUPER_KERNEL, inner)
-                    )
+                    operator.type = "" if self.inner is None else SUPER_KERNEL
+                    operator.inner = None if self.inner is None else inner
                     table.takeover(operator)
                 case "recover":
                     table.recover(self.id or 0, scenario.tilings[self.result or ""].result)

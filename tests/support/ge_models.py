@@ -119,13 +119,8 @@ def as_wire(message, kind="ModelDef", packed=True):
             if isinstance(item, int):
                 parts += _varint(number << 3), _varint(item)
             else:
-                body = (
-                    as_wire(item, inner, packed)
-                    if inner
-                    else item.encode()
-                    if isinstance(item, str)
-                    else item
-                )
+                body = as_wire(item, inner, packed) if inner else item
+                body = body.encode() if isinstance(body, str) else body
                 parts += _varint(number << 3 | 2), _varint(len(body)), body
     return b"".join(parts)
 

@@ -24,7 +24,7 @@ _MARKERS = {3: "fusion start", 4: "fusion end", 18: "event reset", 19: "end of g
 _KINDS = dict.fromkeys((*_MARKERS, 1, 2, 14, 15, 7, 8, 9, 23, 24, 32), WorkKind.CONTROL)
 _KINDS |= dict.fromkeys((TaskType.MEMCPY, TaskType.MEMCPY_BY_ADDRESS), WorkKind.MEMORY)
 _KINDS[TaskType.HCCL] = WorkKind.COMM
-_TRANSFERS = ("send", "receive")  # whose peers are not read, so they meet nobody
+_TRANSFERS = ("send", "receive")  # as GE names them; their peers are not read, so they meet nobody
 _NOT_ACTIVATED = Work("stream not activated", WorkKind.CONTROL)
 
 Times = tuple[tuple[str, int | str], ...]
@@ -113,15 +113,13 @@ def launch_tasks(
         for task in tasks:
             if task.work.kind is WorkKind.COMM and task.work.call not in _TRANSFERS:
                 task = task._replace(work=_in_group(task.work, group or _world(len(host.simulator.hosts))))
-            time_ns = (
-                round(task.time_ns * host.random.uniform(1 - jitter, 1 + jitter)) if jitter else task.time_ns
-            )
+            time_ns, own = task.time_ns, streams[task.stream]
+            if jitter:
+                time_ns = round(time_ns * host.random.uniform(1 - jitter, 1 + jitter))
             if task.after or task.endless:
-                ops.append(
-                    _launch_after(host, streams[task.stream], task, time_ns, [ops[k] for k in task.after])
-                )
+                ops.append(_launch_after(host, own, task, time_ns, [ops[entry] for entry in task.after]))
             else:
-                ops.append(host.launch(streams[task.stream], task.work, time_ns))
+                ops.append(host.launch(own, task.work, time_ns))
         for own in streams.values():
             caller.wait_for(host.queues[own].mark())
 

@@ -11,7 +11,7 @@ def graph_tiling(graph: CompiledGraph) -> tuple[TilingManager, list[Operator]]:
     if not graph.tiling_partition and not graph.tiling_results:
         return manager, []
     results: dict[int | None, TilingResult] = {
-        k: TilingResult(*f) for k, f in enumerate(graph.tiling_results)
+        position: TilingResult(*fields) for position, fields in enumerate(graph.tiling_results)
     }
 
     def operator(node: Node) -> Operator:

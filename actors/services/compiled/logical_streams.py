@@ -57,9 +57,16 @@ def logical_streams(model: Model) -> list[LogicalStream]:
     inferred = not mapped and not model.unknown_shape
     return [
         LogicalStream(
-            id, s.label, id in custom, sorted(s.attached), len(s.physical), hccl[id], s.nodes, inferred
+            logic_stream_id=id,
+            user_stream_label=stream.label,
+            is_assigned_by_user_stream_pass=id in custom,
+            attached_stream_ids=sorted(stream.attached),
+            physical_model_stream_num=len(stream.physical),
+            hccl_followed_stream_num=hccl[id],
+            nodes=stream.nodes,
+            inferred=inferred,
         )
-        for id, s in sorted(streams.items())
+        for id, stream in sorted(streams.items())
     ]
 
 

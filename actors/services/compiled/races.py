@@ -71,17 +71,16 @@ def _check_model(model: Model, crossing: dict[int, list[int]]) -> GraphCheck:
         clock = clocks.get(stream, {})
         for other in plan.after.get(position, ()):
             learnt = recorded[other] | {tasks[other].stream: other}
-            clock = clocks[stream] = clock | {
-                s: last for s, last in learnt.items() if last > clock.get(s, -1)
-            }
+            news = {number: last for number, last in learnt.items() if last > clock.get(number, -1)}
+            clock = clocks[stream] = clock | news
         if position in awaited:
             recorded[position] = clock
         for producer in crossing.get(position, ()):
             if clock.get(tasks[producer].stream, -1) < producer:
                 unordered.append((position, producer))
+    pairs = ((tasks[producer], tasks[consumer]) for consumer, producer in sorted(unordered))
     races = [
-        Race(model.name, tasks[p].name, tasks[p].stream, tasks[c].name, tasks[c].stream)
-        for c, p in sorted(unordered)
+        Race(model.name, writer.name, writer.stream, reader.name, reader.stream) for writer, reader in pairs
     ]
     endless = [
         EndlessWait(model.name, tasks[wait].name, tasks[wait].stream, tasks[wait].event, circular)

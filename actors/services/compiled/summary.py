@@ -96,15 +96,14 @@ def _summarise(graph: CompiledGraph) -> GraphSummary:
         "MEMORY_TYPE_DEFAULT": fixed,
         "MEMORY_TYPE_P2P": max(model.p2p_memory_size for model in models),
     }
+    memories = [FeatureMemory(kind, size) for kind, size in by_type.items() if size]
     summary = GraphSummary(
         name=graph.name,
         is_static=not graph.dynamic,
         node_count=_node_count(graph.models[0]),
         task_count=sum(counted) if counted else None,
         fixed_feature_memory_size=fixed,
-        all_feature_memory=[FeatureMemory(kind, size) for kind, size in by_type.items() if size]
-        if sizes
-        else None,
+        all_feature_memory=memories if sizes else None,
         stream_num=None if any(model.stream_num is None for model in models) else models[0].stream_num,
         external_weights=boundary.external_weights(graph),
         tiling=totals_of(graph_tiling(graph)[0]),

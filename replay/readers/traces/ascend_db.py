@@ -22,12 +22,8 @@ if TYPE_CHECKING:
 _MAGIC = b"SQLite format 3\0"
 _DATABASE_NAME = re.compile(r"(ascend_[a-z]+_profiler|msprof)[_0-9]*\.db")
 _TIMED_TABLES = {"TASK", "COMMUNICATION_OP", "CANN_API", "PYTORCH_API"}
-_CALL_PREFIXES = {
-    5000: "Runtime@",
-    5500: "Hccl@",
-    10000: "Node@",
-    15000: "Model@",
-}  # as the timeline has them
+# By a call's level, as the timeline has them.
+_CALL_PREFIXES = {5000: "Runtime@", 5500: "Hccl@", 10000: "Node@", 15000: "Model@"}
 _PYTHON_FRAME = 50003
 
 

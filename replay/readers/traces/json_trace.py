@@ -16,9 +16,8 @@ from headtail.replay.readers.traces.trace_event import Event
 
 
 class Dialect(Protocol):
-    LOOKS_LIKE: ClassVar[
-        re.Pattern[bytes]
-    ]  # a guess from the first bytes; a wrong one costs a second reading
+    # A guess from the first bytes; a wrong one costs a second reading.
+    LOOKS_LIKE: ClassVar[re.Pattern[bytes]]
 
     def __init__(self, options: ReadOptions) -> None: ...
 

@@ -44,6 +44,8 @@ _CLASSES: dict[Id, WorkKind] = {
     kind.value: kind for kind in (WorkKind.COMPUTE, WorkKind.COMM, WorkKind.MEMORY)
 }
 _OVERRUN_NS = 100_000_000
+_OVERRUN = "device events counted as written, though they run far past the next one of their stream"
+_NO_MTIA = "MTIA device events left out, as they are not supported"
 
 
 class Kineto:
@@ -69,9 +71,7 @@ class Kineto:
             **dict.fromkeys(_CALLS, self._take_call),
             **dict.fromkeys(_KERNELS | _COPIES, self._take_op),
             "cuda_sync": self._syncs.append,
-            _MTIA: lambda _: timeline.warnings.update(
-                ["MTIA device events left out, as they are not supported"]
-            ),
+            _MTIA: lambda _: timeline.warnings.update([_NO_MTIA]),
         }
 
     @staticmethod
@@ -139,10 +139,8 @@ class Kineto:
         timeline, job = self._timeline, _mapping(header, "distributedInfo")
         timeline.spans += self._calls  # last, so that a call lies inside an operator of the very same times
         timeline.base_ns = whole(header.get("baseTimeNanoseconds")) or 0
-        timeline.rank, timeline.world = (
-            rank_number(job.get("rank")),
-            rank_number(job.get("world_size")) or None,
-        )
+        timeline.rank = rank_number(job.get("rank"))
+        timeline.world = rank_number(job.get("world_size")) or None
         timeline.host = text_of(header.get("host_name"))
         timeline.models = {
             whole(d.get("id")): text_of(d.get("name")) for d in _mappings(header, "deviceProperties")
@@ -196,10 +194,7 @@ class Kineto:
         ends: dict[Track, int] = {}
         for op in sorted(self._timeline.ops, key=attrgetter("start")):
             if ends.get(op.track, op.start) - op.start > _OVERRUN_NS:
-                text = (
-                    "device events counted as written, though they run far past the next one of their stream"
-                )
-                self._timeline.warnings[text] += 1
+                self._timeline.warnings[_OVERRUN] += 1
             ends[op.track] = op.end
 
 

@@ -97,7 +97,6 @@ def _members(listed: str, size: int | None) -> tuple[int, ...]:
         return ()
     stride = ranks[1] - ranks[0]
     even = tuple(range(ranks[0], ranks[0] + size * stride, stride))
-    shown = (
-        [*even[: len(ranks) - 1], even[-1]] if not listed.rstrip("] ").endswith("...") else even[: len(ranks)]
-    )
+    shows_last = not listed.rstrip("] ").endswith("...")
+    shown = [*even[: len(ranks) - 1], even[-1]] if shows_last else even[: len(ranks)]
     return even if list(shown) == ranks else ()

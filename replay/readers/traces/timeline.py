@@ -149,7 +149,11 @@ class Timeline:
             assert track.rank is not None
             device = lowest[track.rank] if track.device is None else numbers[track.device] + shift
             track.lane = Lane(track.rank, device, track.name, track.clock)
-        return {Lane(r, d): devices[r][d] for r in sorted(devices) for d in sorted(devices[r])}
+        return {
+            Lane(rank, device): model
+            for rank in sorted(devices)
+            for device, model in sorted(devices[rank].items())
+        }
 
     def _in_order(self) -> list[Span | Op]:
         """Numbers the spans and the ops. At one time, spans begin before ops, since they may launch them."""
@@ -171,12 +175,8 @@ class Timeline:
         for offset in range(0, len(events), BATCH // 2):
             batch: list[Message] = []
             for position, event in enumerate(events[offset : offset + BATCH // 2], offset):
-                start, end, lane, number = (
-                    base + event.start,
-                    base + event.end,
-                    event.track.lane,
-                    event.number,
-                )
+                start, end = base + event.start, base + event.end
+                lane, number = event.track.lane, event.number
                 while ends[0][0] <= start:
                     batch.append(heappop(ends)[2])
                 if isinstance(event, Span):

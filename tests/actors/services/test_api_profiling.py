@@ -1,9 +1,9 @@
 """A name that starts with a number is that test vector of the original profiler."""
 
 import csv
-import re
 import struct
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from service_runs import Bench, play, work
@@ -50,8 +50,8 @@ def test_1_and_2_ids_have_names_and_families():
     }
 
 
-def test_all_58_ids_are_those_of_the_reference(data):
-    listed = re.findall(r"\|([0-9A-F]{5})\|(\w+)(?=\|)", (data.parent / "reference/acl-api.md").read_text())
+def test_all_58_ids_are_those_of_acl():
+    listed = map(str.split, Path(__file__).with_name("acl_ids.txt").read_text().splitlines())
     assert {int(number, 16): name for number, name in listed} == {api.value: api.shown for api in AclApi}
 
 
@@ -147,6 +147,5 @@ def test_the_table_of_a_real_trace_is_the_one_that_msprof_wrote(data, rank):
     for our_row, their_row in zip(sorted(ours[1:]), sorted(theirs[1:]), strict=True):
         (*our_cells, our_variance), (*their_cells, their_variance) = our_row.split(","), their_row.split(",")
         assert our_cells == their_cells
-        assert float(our_variance) == pytest.approx(
-            float(their_variance), abs=0.0011
-        )  # it rounds each square
+        # msprof rounds each square.
+        assert float(our_variance) == pytest.approx(float(their_variance), abs=0.0011)

@@ -37,9 +37,8 @@ def test_2_no_line_when_new_or_cleared():
         host.durations.clear()
         assert host.durations.print() == []
 
-    assert (
-        Statistics(NAME, 1, 5, 5, 5, 5) in play(program).summary.durations
-    )  # a clear spares the run's total
+    # A clear spares the run's total.
+    assert Statistics(NAME, 1, 5, 5, 5, 5) in play(program).summary.durations
 
 
 def test_3_nothing_counts_at_level_0():
