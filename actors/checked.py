@@ -1,12 +1,10 @@
 """A runtime for messages that people write by hand. What cannot be true is refused before it is logged."""
 
-import functools
 import threading
 from collections.abc import Sequence
-from typing import Any, get_args, get_origin
+from typing import Any
 
 import attrs
-import msgspec
 from pykka._envelope import Envelope
 
 from headtail.actors.actor import Actor, Look
@@ -15,14 +13,11 @@ from headtail.actors.device import Device
 from headtail.actors.group import Group
 from headtail.actors.runtime import Runtime
 from headtail.actors.stream import Stream
+from headtail.actors.validation import check_message, lane_title
 from headtail.events.errors import InputError
 from headtail.events.log import LogWriter
 from headtail.events.messages import Message, OpHead, OpMessage, OpTail, SpanBegan, SpanEnded
-from headtail.events.units import MAX_RANKS, shorten
-from headtail.events.values import GroupId, Lane, Value, Work, WorkKind
-
-# The fields that name or count ranks.
-_OF_RANKS = {"members", "peer", "world", "awaited", "absent", "position", "size"}
+from headtail.events.values import WorkKind
 
 
 class CheckedRuntime(Runtime):
@@ -43,12 +38,13 @@ class CheckedRuntime(Runtime):
 
     def tell(self, message: Message, to: Actor | None = None) -> None:
         """The message reaches every actor that it concerns. `to` must be one of them."""
-        _check_message(message)
+        check_message(message)
         with self.lock:
             if self.closed:
                 raise InputError("this run is over, and takes no more messages", "Send them before `finish`")
             if to is not None and not (to.handlers(type(message)) and self._concerns(message, to)):
-                cause = f"this {type(message).__name__} on {_name(message.lane)} is not for this {type(to).__name__}"
+                what = f"{type(message).__name__} on {lane_title(message.lane)}"
+                cause = f"this {what} is not for this {type(to).__name__}"
                 raise InputError(cause, "Check its kind, its lane and its group")
             self._pair(message)
             self.post([message])
@@ -82,7 +78,7 @@ class CheckedRuntime(Runtime):
         lane = message.lane
         key: tuple[object, ...]
         if isinstance(message, OpHead | OpTail):
-            key, what, start = (lane, message.op), f"op {message.op} of {_name(lane)}", "OpHead"
+            key, what, start = (lane, message.op), f"op {message.op} of {lane_title(lane)}", "OpHead"
         elif isinstance(message, SpanBegan | SpanEnded):
             key = lane.rank, lane.device, message.span
             what, start = f"span {message.span} of rank {lane.rank}", "SpanBegan"
@@ -117,69 +113,3 @@ class Door:
         self.runtime.tell(envelope.message, self.actor)
         if envelope.reply_to is not None:
             self.runtime.answer(self.actor, Envelope(Look(lambda _: None), envelope.reply_to))
-
-
-def _check_message(message: Message) -> None:
-    if not isinstance(message, Message):
-        cause = f"{shorten(repr(message), 40)} is not a message"
-        raise InputError(cause, "Choose one from headtail.events.messages")
-    _check_fields(message)
-    lane = message.lane
-    if not (0 <= lane.rank < MAX_RANKS and lane.device >= 0 and (message.at_ns or 0) >= 0):
-        raise InputError(f"{_name(lane)} at {message.at_ns} ns is out of range", "Count from 0")
-    group = message.work.group if isinstance(message, OpMessage) else None
-    if group and group.members and lane.rank not in group.members:
-        raise InputError(f"rank {lane.rank} is not in the group '{group.title}'", "Check its members")
-    if type(message).__module__ != Message.__module__:
-        _rehearse(message)
-
-
-def _rehearse(message: Message) -> None:
-    """A service may refuse a message's values, and then the log must not hold it."""
-    try:
-        (runtime := Runtime()).post([message])
-        for device in runtime.devices.values():
-            device.graphs.summary()
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        cause = f"the values of this {type(message).__name__} make no sense ({error})"
-        raise InputError(cause, "Let the host's service send it") from error
-
-
-def _check_fields(item: Any) -> None:
-    for field in attrs.fields(type(item)):
-        value = getattr(item, field.name)
-        if not _fits(value, field.type):
-            wanted = getattr(field.type, "__name__", field.type)
-            cause = f"{type(item).__name__}.{field.name} cannot be {shorten(repr(value), 40)}"
-            raise InputError(cause, f"It takes {wanted}")
-        if field.name in _OF_RANKS and isinstance(item, Message | Work | GroupId):
-            for rank in value if isinstance(value, tuple) else [value or 0]:
-                if not 0 <= rank <= MAX_RANKS:
-                    cause = f"{type(item).__name__}.{field.name} cannot hold {rank}"
-                    raise InputError(cause, f"A job has at most {MAX_RANKS:,} ranks, counted from 0")
-        if isinstance(value, Value):
-            _check_value(value)
-
-
-_check_value = functools.lru_cache(maxsize=1024)(_check_fields)
-
-
-def _fits(value: Any, hint: Any) -> bool:
-    """Whether a log would give the value back."""
-    options = (hint,) if get_origin(hint) is tuple else get_args(hint) or (hint,)
-    if type(value) in options:
-        return _in_range(value)
-    try:
-        return isinstance(value, tuple) and _in_range(value) and msgspec.convert(value, hint) == value
-    except (msgspec.ValidationError, TypeError):
-        return False
-
-
-def _in_range(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_in_range, value))
-    return not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
-
-
-def _name(lane: Lane) -> str:
-    return f"rank {lane.rank}'s '{lane.name}'"

@@ -6,7 +6,8 @@ import click
 from headtail.commands import common
 from headtail.events.units import count_of, format_ranks
 from headtail.replay.text.layout import bad, bold, dim, good, plain, table
-from headtail.scenarios.exploration import MAX_SEEDS, Exploration, Shrunk, explore
+from headtail.scenarios.exploration import MAX_SEEDS, explore
+from headtail.scenarios.exploration.result import Exploration, Shrunk
 
 MOST_LINES = 30  # of the shrunk file
 

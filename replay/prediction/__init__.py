@@ -15,7 +15,8 @@ from headtail.replay.prediction.playback import Playback
 from headtail.replay.prediction.ranking import rank_items
 from headtail.replay.prediction.result import Prediction, Times
 from headtail.replay.prediction.retiming import write_log
-from headtail.replay.prediction.scales import Factors, Scales, parse_scales, select_matching
+from headtail.replay.prediction.scales import Scales, parse_scales
+from headtail.replay.prediction.selection import Factors, select_matching
 from headtail.replay.run import Run
 
 __all__ = ["Prediction", "whatif"]

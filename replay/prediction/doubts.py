@@ -7,7 +7,8 @@ from headtail.events.units import count_of, format_time
 from headtail.events.values import WorkKind
 from headtail.replay.prediction.plan import Plan, Task
 from headtail.replay.prediction.playback import Playback
-from headtail.replay.prediction.scales import Factors, Scale, Selection
+from headtail.replay.prediction.scales import Scale
+from headtail.replay.prediction.selection import Factors, Selection
 from headtail.replay.text.layout import short_name
 
 

@@ -11,7 +11,7 @@ from headtail.actors.runtime import Runtime
 from headtail.actors.simulator import Simulator
 from headtail.replay.prediction.plan import Link, Plan, Program, Stop, Task, Wait
 from headtail.replay.prediction.result import Times
-from headtail.replay.prediction.scales import Factors
+from headtail.replay.prediction.selection import Factors
 
 _LONG_AGO = -(1 << 80)
 

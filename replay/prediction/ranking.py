@@ -7,7 +7,7 @@ from headtail.replay.prediction.bottleneck import Item
 from headtail.replay.prediction.plan import Plan
 from headtail.replay.prediction.playback import Playback
 from headtail.replay.prediction.result import Part, Trial
-from headtail.replay.prediction.scales import Factors, select
+from headtail.replay.prediction.selection import Factors, select
 
 
 def rank_items(plan: Plan, path: Counter[Item], most: int) -> list[Trial]:

@@ -6,7 +6,8 @@ from headtail.replay.run import Run
 from headtail.scenarios.rig.faults import FaultVerbs
 from headtail.scenarios.rig.host import RigHost
 from headtail.scenarios.rig.job import Job, Worker
-from headtail.scenarios.rig.language import JobKeys, Keys, read_fault
+from headtail.scenarios.rig.keys import JobKeys, Keys
+from headtail.scenarios.rig.language import read_fault
 from headtail.scenarios.rig.loop import collecting_seldom
 from headtail.scenarios.rig.stage import Stage
 

@@ -18,7 +18,8 @@ from headtail.actors.host import Action, Host
 from headtail.actors.ops import Op
 from headtail.events.errors import InputError
 from headtail.events.units import format_time
-from headtail.scenarios.rig.language import MAX_KEPT_STEPS, Keys, Language
+from headtail.scenarios.rig.keys import Keys
+from headtail.scenarios.rig.language import MAX_KEPT_STEPS, Language
 from headtail.scenarios.rig.loop import VirtualLoop
 
 __tracebackhide__ = True

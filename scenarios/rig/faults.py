@@ -3,7 +3,7 @@
 import abc
 from typing import Unpack
 
-from headtail.scenarios.rig.language import FaultKeys, Keys
+from headtail.scenarios.rig.keys import FaultKeys, Keys
 
 __tracebackhide__ = True
 

@@ -9,7 +9,7 @@ from headtail.actors.host import Action
 from headtail.events.errors import InputError, nearest
 from headtail.scenarios.layout import WORLD
 from headtail.scenarios.rig.driver import Driver, Words
-from headtail.scenarios.rig.language import (
+from headtail.scenarios.rig.keys import (
     ApiKeys,
     CollectiveKeys,
     CopyKeys,

@@ -18,7 +18,8 @@ from headtail.scenarios.layout import WORLD
 from headtail.scenarios.rig.driver import Driver
 from headtail.scenarios.rig.faults import FaultVerbs
 from headtail.scenarios.rig.host import RigHost
-from headtail.scenarios.rig.language import Keys, Language, drop_place
+from headtail.scenarios.rig.keys import Keys
+from headtail.scenarios.rig.language import Language, drop_place
 from headtail.scenarios.rig.loop import VirtualLoop
 from headtail.scenarios.rig.stage import Stage
 from headtail.scenarios.steps.host import MAIN

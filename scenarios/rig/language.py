@@ -2,9 +2,8 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Required, TypedDict
 
 import attrs
 
@@ -13,6 +12,7 @@ from headtail.actors.host import Action, Host
 from headtail.events.errors import InputError, nearest
 from headtail.replay.yaml_file.classes import Walker
 from headtail.scenarios.faults import FaultSpec
+from headtail.scenarios.rig.keys import JobKeys, Keys
 from headtail.scenarios.scenario import Scenario, parse_scenario
 from headtail.scenarios.steps import Step, program_of
 from headtail.scenarios.writing import node_of, scenario_text
@@ -21,76 +21,6 @@ __tracebackhide__ = True
 
 MAX_KEPT_STEPS = 4096  # a worker that computes its names or times may never repeat a step
 _NO_FILE = Path("rig")
-
-Keys = Mapping[str, Any]
-
-
-class Selection(TypedDict, total=False):
-    ranks: int | str | Iterable[int | str]
-    where: Mapping[str, int | str]
-
-
-class FaultKeys(Selection, total=False):
-    rank: int
-    occurrence: int
-    chance: str | float
-
-
-class TimedKeys(Selection, total=False):
-    jitter: str | float
-
-
-class StreamKeys(TimedKeys, total=False):
-    stream: str
-
-
-class KernelKeys(StreamKeys, total=False):
-    tiling: str
-
-
-class SizedKeys(StreamKeys, total=False):
-    size: int | str
-    count: int | Iterable[int]
-    out_count: int
-    dtype: str
-
-
-class CopyKeys(SizedKeys, total=False):
-    bandwidth: str
-
-
-class CollectiveKeys(SizedKeys, total=False):
-    group: str
-    op: str
-
-
-class TransferKeys(SizedKeys, total=False):
-    peer: Required[int | str]
-    group: str
-    ring: bool
-
-
-class ApiKeys(TimedKeys, total=False):
-    fails: bool
-
-
-class ExecuteKeys(StreamKeys, total=False):
-    times: Mapping[str, str]
-    group: str
-
-
-class JobKeys(TypedDict, total=False):
-    ranks: int
-    mesh: Mapping[str, int]
-    groups: Keys
-    link: Keys
-    launch: str
-    services: Keys
-    tilings: Keys
-    graphs: Keys
-    faults: Iterable[Keys]
-    seed: int
-    shuffle: bool
 
 
 def _body() -> None:

@@ -1,0 +1,82 @@
+"""Whether a message that was written by hand can be true, and can be logged."""
+
+import functools
+from typing import Any, get_args, get_origin
+
+import attrs
+import msgspec
+
+from headtail.actors.runtime import Runtime
+from headtail.events.errors import InputError
+from headtail.events.messages import Message, OpMessage
+from headtail.events.units import MAX_RANKS, shorten
+from headtail.events.values import GroupId, Lane, Value, Work
+
+# The fields that name or count ranks.
+_OF_RANKS = {"members", "peer", "world", "awaited", "absent", "position", "size"}
+
+
+def check_message(message: Message) -> None:
+    if not isinstance(message, Message):
+        cause = f"{shorten(repr(message), 40)} is not a message"
+        raise InputError(cause, "Choose one from headtail.events.messages")
+    _check_fields(message)
+    lane = message.lane
+    if not (0 <= lane.rank < MAX_RANKS and lane.device >= 0 and (message.at_ns or 0) >= 0):
+        raise InputError(f"{lane_title(lane)} at {message.at_ns} ns is out of range", "Count from 0")
+    group = message.work.group if isinstance(message, OpMessage) else None
+    if group and group.members and lane.rank not in group.members:
+        raise InputError(f"rank {lane.rank} is not in the group '{group.title}'", "Check its members")
+    if type(message).__module__ != Message.__module__:
+        _rehearse(message)
+
+
+def _rehearse(message: Message) -> None:
+    """A service may refuse a message's values, and then the log must not hold it."""
+    try:
+        (runtime := Runtime()).post([message])
+        for device in runtime.devices.values():
+            device.graphs.summary()
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        cause = f"the values of this {type(message).__name__} make no sense ({error})"
+        raise InputError(cause, "Let the host's service send it") from error
+
+
+def _check_fields(item: Any) -> None:
+    for field in attrs.fields(type(item)):
+        value = getattr(item, field.name)
+        if not _fits(value, field.type):
+            wanted = getattr(field.type, "__name__", field.type)
+            cause = f"{type(item).__name__}.{field.name} cannot be {shorten(repr(value), 40)}"
+            raise InputError(cause, f"It takes {wanted}")
+        if field.name in _OF_RANKS and isinstance(item, Message | Work | GroupId):
+            for rank in value if isinstance(value, tuple) else [value or 0]:
+                if not 0 <= rank <= MAX_RANKS:
+                    cause = f"{type(item).__name__}.{field.name} cannot hold {rank}"
+                    raise InputError(cause, f"A job has at most {MAX_RANKS:,} ranks, counted from 0")
+        if isinstance(value, Value):
+            _check_value(value)
+
+
+_check_value = functools.lru_cache(maxsize=1024)(_check_fields)
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether a log would give the value back."""
+    options = (hint,) if get_origin(hint) is tuple else get_args(hint) or (hint,)
+    if type(value) in options:
+        return _in_range(value)
+    try:
+        return isinstance(value, tuple) and _in_range(value) and msgspec.convert(value, hint) == value
+    except (msgspec.ValidationError, TypeError):
+        return False
+
+
+def _in_range(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_in_range, value))
+    return not isinstance(value, int) or -(1 << 63) <= value < 1 << 63
+
+
+def lane_title(lane: Lane) -> str:
+    return f"rank {lane.rank}'s '{lane.name}'"
