@@ -31,7 +31,8 @@ def disagreement(works: Mapping[int, Work], member_count: int) -> Disagreement |
         if len(set(stated.values())) > 1:
             sides = {rank: stated[work] for rank, work in works.items() if work in stated}
             return Disagreement(about, works, minority(sides))
-    if len(works) == member_count > 1 and all(_is_all_to_all(w) and w.inputs and w.outputs for w in distinct):
+    sized_exchanges = (_is_all_to_all(work) and work.inputs and work.outputs for work in distinct)
+    if len(works) == member_count > 1 and all(sized_exchanges):
         sent = sum(elements(work.inputs) for work in works.values())
         if sent != sum(elements(work.outputs) for work in works.values()):
             return Disagreement("totals", works, [])

@@ -69,7 +69,8 @@ def _option(hint: Any, definitions: dict[str, Schema]) -> Schema:
 def _choice(words: list[str]) -> Schema:
     """The list is for completion. The pattern lets any case pass, and YAML itself reads `off` and `1` as values."""
     either_case = (
-        "".join(f"[{c}{c.upper()}]" if c.isalpha() else re.escape(c) for c in word) for word in words
+        "".join(f"[{letter}{letter.upper()}]" if letter.isalpha() else re.escape(letter) for letter in word)
+        for word in words
     )
     values: list[object] = [int(word) for word in words if word.isdigit()]
     values += dict.fromkeys(truth for word, truth in choices_of(bool).items() if word in words)
@@ -93,10 +94,10 @@ def _variants(base: Any, definitions: dict[str, Schema]) -> Schema:
     rules = []
     for keyword, variant in variants.items():
         # A step of one kind may take another's keyword as a plain key; the one that takes both is meant.
-        wider = [k for k, other in variants.items() if k != keyword and keyword in fields_of(other)[0]]
+        wider = [key for key, other in variants.items() if key != keyword and keyword in fields_of(other)[0]]
         test: Schema = {"required": [keyword]}
-        if wider := [k for k in wider if k not in fields_of(variant)[0]]:
-            test["not"] = {"anyOf": [{"required": [k]} for k in wider]}
+        if wider := [key for key in wider if key not in fields_of(variant)[0]]:
+            test["not"] = {"anyOf": [{"required": [key]} for key in wider]}
         rules.append({"if": test, "then": _reference(variant, definitions, is_variant=True)})
     return {
         "type": "object",

@@ -120,7 +120,8 @@ class GraphControl(Control):
             return
         plan, faults = plan_of(self._graph(name), time, tuple((times or {}).items())), self._host.faults
         # A fault on a name that a task has too is meant for the task.
-        if faults and name in faults.planted and all(t.work.name != name for part in plan for t in part):
+        task_names = (task.work.name for part in plan for task in part)
+        if faults and name in faults.planted and name not in task_names:
             faults.enter(name)
         else:
             faults = None

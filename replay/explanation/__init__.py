@@ -26,7 +26,10 @@ def explain_with_path(run: Run) -> tuple[Explanation, list[Leg]]:
         streams = [ops for device in view.devices for ops in device.streams]
         tallies = work.tally_ops(op for ops in streams for op in ops)
         path = trace_path(view)
-        by_rank = [RankBreakdown(*d.breakdown().parts(), rank=d.rank, device=d.device) for d in view.devices]
+        by_rank = [
+            RankBreakdown(*device.breakdown().parts(), rank=device.rank, device=device.device)
+            for device in view.devices
+        ]
         figures = Explanation(
             findings=[],
             notes=_notes(view),

@@ -98,7 +98,9 @@ class HostView:
     def _user_layer(self, lane: Lane) -> Layer[TimedSpan]:
         # One that lies around the steps says nothing of any moment in them.
         around = set(_ancestors(self._all_steps[0])) if self._all_steps else set()
-        return Layer.of_last(self._stretches(s for s in self._named if s.lane is lane and s not in around))
+        return Layer.of_last(
+            self._stretches(span for span in self._named if span.lane is lane and span not in around)
+        )
 
     def _operator_layer(self, lane: Lane) -> Layer[TimedSpan]:
         outermost = []

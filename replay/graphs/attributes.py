@@ -74,7 +74,8 @@ class AttributeReader:
     """Its tables come from the attributes of a file's first model, and serve all the models."""
 
     def __init__(self, first_model: Iterable[Attr]) -> None:
-        tables = Attributes({e.key: e.value for e in first_model if e.key in WANTED and e.value is not None})
+        wanted = (entry for entry in first_model if entry.key in WANTED)
+        tables = Attributes({entry.key: entry.value for entry in wanted if entry.value is not None})
         if (version := tables.integer("om_compress_version", 0)) not in (0, 1):
             raise InputError(
                 f"its attributes are compressed in the unknown way {version}", "Upgrade headtail"

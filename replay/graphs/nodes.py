@@ -32,7 +32,7 @@ class NodeReader:
                 yield self._node(op, scope)
                 if op.subgraph_name:
                     called = [subgraphs.pop(name) for name in op.subgraph_name if name in subgraphs]
-                    stack += reversed([(scopes + k, self.ops(g)) for k, g in enumerate(called, 1)])
+                    stack += reversed(list(enumerate(map(self.ops, called), start=scopes + 1)))
                     scopes += len(called)
                     break
             else:

@@ -58,7 +58,9 @@ class _Builder:
         tasks = (as_task(node) for node in nodes)
         events = {t.event for t in tasks if RECORD_FOR.get(t.type, t.type) == TaskType.EVENT_RECORD}
         logical_of = _stream_map(spec, nodes)
+        stream_map = None
         if logical_of is not None:
+            stream_map = ",".join(f"{physical}:{logical}" for physical, logical in logical_of.items())
             nodes = tuple(
                 node._replace(logical_stream=logical_of.get(node.stream))
                 if node.logical_stream is None
@@ -76,7 +78,7 @@ class _Builder:
             sub_memory_info=tuple(map(tuple, spec.sub_memory_info)),
             stream_num=max([-1, *streams]) + 1 if spec.stream_num is None else spec.stream_num,
             event_num=len(events) if spec.event_num is None else spec.event_num,
-            stream_map=None if logical_of is None else ",".join(f"{p}:{to}" for p, to in logical_of.items()),
+            stream_map=stream_map,
             custom_streams=",".join(map(str, spec.custom_streams)),
         )
 

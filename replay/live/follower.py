@@ -43,9 +43,10 @@ class Follower:
             behind = list(found)
             while behind := [key for key in behind if self.logs[key].offset < found[key].st_size]:
                 behind = [key for key in behind if self._read_on(self.logs[key], key[1])]
-        if twice := next((d for d in self.runtime.devices.values() if len(d.record.starts) > 1), None):
-            cause = f"rank {twice.rank} is recorded more than once"
-            raise InputError(cause, "Name the folder of one run only", self._source)
+        for device in self.runtime.devices.values():
+            if len(device.record.starts) > 1:
+                cause = f"rank {device.rank} is recorded more than once"
+                raise InputError(cause, "Name the folder of one run only", self._source)
 
     def _find(self) -> Iterator[tuple[Path, os.stat_result]]:
         paths = [self._source] if self._source.is_file() else []

@@ -50,7 +50,7 @@ def picture_of(
         nearest = min(map(frozenset, direct), key=len, default=frozenset[int]())
         devices.sort(key=lambda device: (device.rank not in tags, device.rank not in nearest))
     sizes = itertools.accumulate(
-        sum(map(len, d.threads.values())) + sum(map(len, d.streams.values())) for d in devices
+        sum(map(len, device.threads.values())) + sum(map(len, device.streams.values())) for device in devices
     )
     fitting = len(devices) if ranks is not None else max(1, sum(size <= MAX_SLICES for size in sizes))
     packer = _Packer(run.start_ns, legs)

@@ -77,5 +77,5 @@ def progress_grid(diagnosis: Diagnosis) -> Grid | None:
         alike.setdefault((role, *map(id, cells)), GridRow([], role, cells)).ranks.append(rank)
     rows = sorted(alike.values(), key=lambda row: (row.role != "culprit", len(row.ranks), row.ranks[0]))
     return Grid(
-        groups, rows[:MAX_ROWS], len(by_group) - len(groups), sum(len(r.ranks) for r in rows[MAX_ROWS:])
+        groups, rows[:MAX_ROWS], len(by_group) - len(groups), sum(len(row.ranks) for row in rows[MAX_ROWS:])
     )

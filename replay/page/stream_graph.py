@@ -69,7 +69,9 @@ def _draw(model: Model, dot: str) -> StreamGraph:
     for position, row in _rows(model, sorted(named), shown):
         node = model.nodes[position]
         nodes[position] = Mark(left[node.stream], _TOP + row * _ROW, clipped(node.name, 26), node.name)
-    streams = [Mark(x, 16, f"Stream {s}", count_of(len(by_stream[s]), "op")) for s, x in left.items()]
+    streams = [
+        Mark(x, 16, f"Stream {stream}", count_of(len(by_stream[stream]), "op")) for stream, x in left.items()
+    ]
     arrows = [(_arrow(nodes[record], nodes[wait]), name) for record, wait, name in shown]
     height = max((node.y for node in nodes.values()), default=0) + _ROW
     return StreamGraph(
@@ -90,11 +92,11 @@ def _rows(
     """Each node lies below the one before it on its stream, and below those that it waits for."""
     rows: dict[int, int] = {}
     last: dict[int, int] = {}
-    for k in positions:
-        stream = model.nodes[k].stream
-        awaited = (rows[record] for record, wait, _ in events if wait == k and record in rows)
-        rows[k] = last[stream] = 1 + max([last.get(stream, -1), *awaited])
-        yield k, rows[k]
+    for position in positions:
+        stream = model.nodes[position].stream
+        awaited = (rows[record] for record, wait, _ in events if wait == position and record in rows)
+        rows[position] = last[stream] = 1 + max([last.get(stream, -1), *awaited])
+        yield position, rows[position]
 
 
 def _arrow(record: Mark, wait: Mark) -> str:

@@ -50,7 +50,12 @@ class WaitGraph:
 
 def wait_graph(diagnosis: Diagnosis) -> WaitGraph | None:
     boxes = _boxes(diagnosis, diagnosis.waits[:MAX_WAITS])
-    edges = [(a, b) for a in boxes for b in boxes if a is not b and not a.waits_for.isdisjoint(b.ranks)]
+    edges = [
+        (waiter, awaited)
+        for waiter in boxes
+        for awaited in boxes
+        if waiter is not awaited and not waiter.waits_for.isdisjoint(awaited.ranks)
+    ]
     if not edges and (diagnosis.sides or not diagnosis.waits):
         return None
     _assign_columns(boxes, edges)
@@ -60,7 +65,7 @@ def wait_graph(diagnosis: Diagnosis) -> WaitGraph | None:
         box.x = 2 + box.column * _COLUMN
         box.y = 2 + (2 * placed[box.column] + tallest - sizes[box.column]) * _ROW // 2
         placed[box.column] += 1
-    arrows = [_arrow(a, b) for a, b in edges]
+    arrows = [_arrow(waiter, awaited) for waiter, awaited in edges]
     width, height = max(box.x for box in boxes) + WIDTH + _MARGIN + 4, tallest * _ROW
     return WaitGraph(boxes, arrows, width, height, max(0, len(diagnosis.waits) - MAX_WAITS))
 
@@ -92,7 +97,7 @@ def _awaited(wait: Wait) -> str:
 
 def _assign_columns(boxes: list[Box], edges: list[tuple[Box, Box]]) -> None:
     """By distance from the ends of the chains. A cycle has no end, so its first box stands in for one."""
-    waiters = {a for a, _ in edges}
+    waiters = {waiter for waiter, _ in edges}
     level = [box for box in boxes if box not in waiters]
     column = 0
     while unplaced := [box for box in boxes if box.column < 0]:
@@ -100,7 +105,8 @@ def _assign_columns(boxes: list[Box], edges: list[tuple[Box, Box]]) -> None:
             level, column = [max(unplaced, key=lambda box: box.is_culprit)], 0
         for box in level:
             box.column = column
-        level = list(dict.fromkeys(a for a, b in edges if a.column < 0 and b.column == column))
+        behind = (waiter for waiter, awaited in edges if waiter.column < 0 and awaited.column == column)
+        level = list(dict.fromkeys(behind))
         column += 1
 
 

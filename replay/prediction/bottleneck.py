@@ -14,7 +14,9 @@ _GAPS: Item = Part.GAPS, ""
 
 def critical_path(playback: Playback) -> Counter[Item]:
     """The time that each item holds of it."""
-    ends: list[tuple[int, Cause]] = [(t.end_ns, (t, len(t.own_ns) - 1)) for t in playback.threads.values()]
+    ends: list[tuple[int, Cause]] = [
+        (thread.end_ns, (thread, len(thread.own_ns) - 1)) for thread in playback.threads.values()
+    ]
     ends += [(op.tail_ns, (op, True)) for op in playback.ops]
     end_ns, cause = max(ends, key=lambda end: end[0])
     walk = _Walk(end_ns)

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from operator import attrgetter
 from statistics import median_low
 
@@ -99,7 +99,7 @@ class _Device:
         """If its stream was idle, its likeliest cause is the last thing that happened before it."""
         if cause and task.head_ns - cause.tail_ns <= _MOST_DELAY_NS:
             return cause
-        self._by_tail = self._by_tail or sorted((t for tasks in self._streams for t in tasks), key=_tail_ns)
+        self._by_tail = self._by_tail or sorted(chain.from_iterable(self._streams), key=_tail_ns)
         done = bisect_right(self._by_tail, task.head_ns - 1, key=_tail_ns)
         if done and (cause is None or self._by_tail[done - 1].tail_ns > cause.tail_ns):
             cause = self._by_tail[done - 1]

@@ -15,9 +15,14 @@ def link_threads(plan: Plan, programs: list[Program], driving: Container[Program
     """`driving` are the threads that launch work or wait for it."""
     leader = min(programs, key=_seniority)
     helpers = [program for program in programs if program is not leader]
-    autograd = [p for p in helpers if any("autograd::" in label.name for label in p.thread.frames)]
+    autograd = [
+        helper for helper in helpers if any("autograd::" in label.name for label in helper.thread.frames)
+    ]
     _link_queue(plan, programs)
-    played = [leader, *(p for p in helpers if p in driving or p.steps or p.stops or p in autograd)]
+    played = [leader]
+    for helper in helpers:
+        if helper in driving or helper.steps or helper.stops or helper in autograd:
+            played.append(helper)
     for program in played:  # which grows by the threads that these wait for
         wakers = [other for other in (leader, *autograd) if other is not program]
         others = [other for other in programs if other is not program and other.thread.frames]
@@ -52,7 +57,7 @@ def _seniority(program: Program) -> tuple[bool, bool, bool, int]:
 def _silences(program: Program) -> Iterator[int]:
     """The long stretches that nothing else explains. A call into the device's runtime waits for no thread."""
     inside = program.thread.inside
-    for moment in [k for k, own_ns in enumerate(program.own_ns) if own_ns >= _ASLEEP_NS]:
+    for moment in [stretch for stretch, own_ns in enumerate(program.own_ns) if own_ns >= _ASLEEP_NS]:
         frame = inside[moment]
         if not (frame and frame.label.kind is SpanKind.API) and not program.waits_in([moment]):
             yield moment
@@ -77,9 +82,9 @@ def _join(plan: Plan, program: Program, moment: int, other: Program, sure: bool)
         if rest_ns > max(_WAKING_NS, stretch_ns // 10):
             return False
         worked_ns = sum(
-            other.time_ns(k) - max(other.time_ns(k - 1), from_ns)
-            for k in range(first, last + 1)
-            if other.thread.is_working(k)
+            other.time_ns(stretch) - max(other.time_ns(stretch - 1), from_ns)
+            for stretch in range(first, last + 1)
+            if other.thread.is_working(stretch)
         )
         if worked_ns < stretch_ns // 2:
             return False

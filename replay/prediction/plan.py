@@ -91,7 +91,7 @@ class Program:
         return self.thread.lane.rank
 
     def waits_in(self, stretches: Iterable[int]) -> bool:
-        return any(k in self.stops and self.stops[k].wait for k in stretches)
+        return any(stretch in self.stops and self.stops[stretch].wait for stretch in stretches)
 
     def time_ns(self, moment: int) -> int:
         """As recorded, on the plan's clock."""

@@ -72,13 +72,16 @@ def _link_hosts(plan: Plan) -> dict[Place, list[Program]]:
     for programs in processes.values():
         if len(programs) > 1:
             link_threads(plan, programs, driving)
-    return {place: [p for p in programs if not p.follows] for place, programs in processes.items()}
+    return {
+        place: [program for program in programs if not program.follows]
+        for place, programs in processes.items()
+    }
 
 
 def _find_ends(plan: Plan, ends: list[RecordEnded], end_ns: int) -> None:
     last_ns: dict[int, int] = {}
     for rank, at_ns in itertools.chain(
-        ((p.rank, p.thread.times_ns[-1]) for p in plan.programs if not p.follows),
+        ((program.rank, program.thread.times_ns[-1]) for program in plan.programs if not program.follows),
         ((op.lane.rank, op.tail_ns or op.head_ns or 0) for op in plan.tasks),
     ):
         last_ns[rank] = max(last_ns.get(rank, at_ns), at_ns)

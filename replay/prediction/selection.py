@@ -34,7 +34,11 @@ class Selection:
 
     @property
     def spans_ns(self) -> int:
-        return sum(sum(p.own_ns[r.start : r.stop]) for p, ranges in self.stretches.items() for r in ranges)
+        return sum(
+            sum(program.own_ns[held.start : held.stop])
+            for program, ranges in self.stretches.items()
+            for held in ranges
+        )
 
     def holds(self, program: Program, stretch: int) -> bool:
         ranges = self.stretches.get(program, [])
@@ -70,7 +74,9 @@ def select(plan: Plan, names: Iterable[str], ranks: frozenset[int] | None = None
     tasks: list[Task] = []
     ranges = defaultdict[Program, list[range]](list)
     for name in names:
-        tasks += [t for t in plan.named_tasks.get(name, ()) if ranks is None or t.op.lane.rank in ranks]
+        tasks += [
+            task for task in plan.named_tasks.get(name, ()) if ranks is None or task.op.lane.rank in ranks
+        ]
         for program, label in plan.named_spans.get(name, ()):
             if ranks is None or program.rank in ranks:
                 ranges[program] += map(program.thread.stretches_of, program.thread.frames[label])
@@ -96,7 +102,8 @@ def select_matching(plan: Plan, scale: Scale) -> Selection:
     selection = select(plan, names, scale.ranks)
     if scale.ranks and not (selection.tasks or selection.spans):
         everywhere = select(plan, names)
-        found = [task.op.lane.rank for task in everywhere.tasks] + [p.rank for p in everywhere.stretches]
+        found = [task.op.lane.rank for task in everywhere.tasks]
+        found += [program.rank for program in everywhere.stretches]
         cause = f"nothing on {name_ranks(scale.ranks)} matches '{shorten(scale.pattern, 60)}'"
         raise InputError(cause, f"It matches on {name_ranks(found)}")
     return selection
@@ -112,8 +119,8 @@ def _is_shown_as(name: str, pasted: str) -> bool:
 def _errands_in(program: Program, ranges: list[range]) -> Iterator[tuple[Program, range]]:
     for stretches in ranges:
         first, end = (
-            bisect_left(program.errands, k, key=attrgetter("stretch"))
-            for k in (stretches.start, stretches.stop)
+            bisect_left(program.errands, stretch, key=attrgetter("stretch"))
+            for stretch in (stretches.start, stretches.stop)
         )
         yield from ((errand.program, errand.stretches) for errand in program.errands[first:end])
 

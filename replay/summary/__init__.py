@@ -107,7 +107,9 @@ def summarise(runtime: Runtime, diagnosis: Diagnosis, start_ns: int, end_ns: int
     streams: defaultdict[tuple[int, int], list[Stream]] = defaultdict(list)
     for lane, stream in runtime.streams.items():
         streams[lane.rank, lane.device].append(stream)
-    summaries = [_summarise_device(runtime, d, streams[d.rank, d.index], end_ns) for d in devices]
+    summaries = [
+        _summarise_device(runtime, device, streams[device.rank, device.index], end_ns) for device in devices
+    ]
     spans = [(label.name, tally) for device in devices for label, tally in device.spans.tallies.items()]
     stopwatches = [entry for device in devices for entry in device.durations.totals.items()]
     works = (entry for stream in runtime.streams.values() for entry in stream.tallies.items())

@@ -64,12 +64,16 @@ def measure_delays(runtime: Runtime, duration_ns: int) -> dict[int, Delay]:
     # Midway, the stages of a pipeline have done different amounts of work.
     is_midway = any(stream.running for stream in runtime.streams.values())
     stages = [rank for rank in ranks.values() if rank.transfers and not is_midway]
-    for cohort in _cohorts(stages, lambda rank: frozenset((name, t.count) for name, t in rank.work)):
+    for cohort in _cohorts(stages, lambda rank: frozenset((name, tally.count) for name, tally in rank.work)):
         is_whole_stage = len(cohort) == 1 and cohort[0].number not in leader
         delays |= _slow_stages(cohort, _with_other_stages(cohort[0], stages) if is_whole_stage else cohort)
-    for cohort in _cohorts(ranks.values(), lambda r: (leader.get(r.number), frozenset(r.transfers.items()))):
+    alike = _cohorts(
+        ranks.values(), lambda rank: (leader.get(rank.number), frozenset(rank.transfers.items()))
+    )
+    for cohort in alike:
         typical_ns = _upper_third(rank.blocked_ns for rank in cohort)
-        delays |= _beyond_noise({r: min(typical_ns - r.blocked_ns, r.late_ns) for r in cohort}, cohort)
+        delays_ns = {rank: min(typical_ns - rank.blocked_ns, rank.late_ns) for rank in cohort}
+        delays |= _beyond_noise(delays_ns, cohort)
     return delays
 
 

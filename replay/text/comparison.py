@@ -18,7 +18,11 @@ def comparison_lines(comparison: Comparison, most: int) -> list[str]:
     average = ", on the average rank" if max(before.ranks, after.ranks) > 1 else ""
     sizes = f"{_size(before, comparison)} → {_size(after, comparison)}"
     if before.step_ns is None or after.step_ns is None:
-        rows = ((c.name, _counts(c)) for c in comparison.kernels if c.before_count != c.after_count)
+        rows = (
+            (change.name, _counts(change))
+            for change in comparison.kernels
+            if change.before_count != change.after_count
+        )
         return [
             *lines,
             "",

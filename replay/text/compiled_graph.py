@@ -25,7 +25,10 @@ def graph_lines(summary: GraphSummary, most: int) -> list[str]:
     nouns = "node", "task", "stream", "event"
     facts = ["static" if summary.is_static else f"dynamic · {count_of(len(summary.models), 'model')}"]
     facts += [count_of(count, noun) for count, noun in zip(counts, nouns, strict=True) if count is not None]
-    weights = ((w.path or "?", w.id, f"{w.offset:,}", f"{w.length:,}") for w in summary.external_weights)
+    weights = (
+        (weight.path or "?", weight.id, f"{weight.offset:,}", f"{weight.length:,}")
+        for weight in summary.external_weights
+    )
     return [
         f"{bold(summary.name)} · {' · '.join(facts)}",
         *table(("Memory", "size", "bytes"), _memory(summary)),
@@ -64,12 +67,13 @@ def check_lines(check: GraphCheck) -> list[str]:
 
 
 def _memory(summary: GraphSummary) -> Iterator[tuple[str, str, str]]:
+    p2p_sizes = (memory.size for memory in summary.all_feature_memory or () if "P2P" in memory.type)
     sizes = {
         "const": summary.const_memory_size,
         "feature": summary.feature_memory_size,
         "feature, refreshable": summary.refreshable_feature_memory_size,
         "feature, fixed": summary.fixed_feature_memory_size,
-        "feature, P2P": next((m.size for m in summary.all_feature_memory or () if "P2P" in m.type), None),
+        "feature, P2P": next(p2p_sizes, None),
     }
     raw = dict(zip(sizes, (summary.raw_sizes.get(name) for name in SIZES), strict=False))
     for name, size in sizes.items():
@@ -106,13 +110,15 @@ def _streams(summary: GraphSummary, most: int) -> list[str]:
     several = len(summary.logical_streams) > 1
     rows = (
         (
-            (f"{short_name(name, 40)}: " if several else "") + str(s.logic_stream_id),
-            s.user_stream_label + (" (user pass)" if s.is_assigned_by_user_stream_pass else ""),
-            format_ranks(s.attached_stream_ids),
-            *(f"{n:,}" for n in (len(s.nodes), s.physical_model_stream_num, s.hccl_followed_stream_num)),
+            (f"{short_name(name, 40)}: " if several else "") + str(stream.logic_stream_id),
+            stream.user_stream_label + (" (user pass)" if stream.is_assigned_by_user_stream_pass else ""),
+            format_ranks(stream.attached_stream_ids),
+            f"{len(stream.nodes):,}",
+            f"{stream.physical_model_stream_num:,}",
+            f"{stream.hccl_followed_stream_num:,}",
         )
         for name, streams in summary.logical_streams.items()
-        for s in streams
+        for stream in streams
     )
     return table(
         ("Logical stream", "label", "attached", "nodes", "physical", "HCCL"), rows, left=3, most=most

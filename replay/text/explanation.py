@@ -171,9 +171,13 @@ class _Tables:
 
         run, header = self._run, ("kernels", "total", "share")
         operators = (
-            (short_name(r.operator, 36), r.kernel, *figures(r.count, r.total_ns)) for r in run.operators
+            (short_name(row.operator, 36), row.kernel, *figures(row.count, row.total_ns))
+            for row in run.operators
         )
-        shapes = ((short_name(r.operator, 36), r.shapes, *figures(r.count, r.total_ns)) for r in run.shapes)
+        shapes = (
+            (short_name(row.operator, 36), row.shapes, *figures(row.count, row.total_ns))
+            for row in run.shapes
+        )
         return [
             *table(("Operators", "main kernel", *header), operators, left=2, most=self._most),
             *table(("Operators", "input shapes", *header), shapes, left=2, most=self._most),

@@ -44,7 +44,10 @@ def _counter_rows(device: DeviceSummary) -> tuple[_Row, ...] | None:
         facts.append(count_of(state.clears, "clear"))
     if state.counted_by != ["Stars"]:
         facts.append(f"counted by {' and '.join(state.counted_by) or 'nobody'}")
-    rows = [("", g.name or "(none)", f"{g.launched:,}", f"{g.head:,}", f"{g.tail:,}") for g in groups]
+    rows = [
+        ("", group.name or "(none)", f"{group.launched:,}", f"{group.head:,}", f"{group.tail:,}")
+        for group in groups
+    ]
     if len(rows) == 1:
         return ((", ".join(facts), *rows[0][1:]),)
     return ((", ".join(facts), "all", f"{counts.launched:,}", f"{counts.head:,}", f"{counts.tail:,}"), *rows)

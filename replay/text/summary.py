@@ -49,8 +49,11 @@ def fold_steps(rows: list[Statistics]) -> list[Statistics]:
     if len(steps) < 2:
         return rows
     return by_name(
-        ("ProfilerStep#*" if r.name in steps else r.name, Tally(r.count, r.total_ns, r.min_ns, r.max_ns))
-        for r in rows
+        (
+            "ProfilerStep#*" if row.name in steps else row.name,
+            Tally(row.count, row.total_ns, row.min_ns, row.max_ns),
+        )
+        for row in rows
     )
 
 

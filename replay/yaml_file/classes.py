@@ -124,7 +124,8 @@ def fields_of(kind: type) -> tuple[dict[str, Any], list[str]]:
     """The keys of a class with their types, and those that must be given."""
     hints = get_type_hints(kind, include_extras=True)
     fields = [field for field in attrs.fields(kind) if field.init and field.name != "line"]
-    return {f.name: hints[f.name] for f in fields}, [f.name for f in fields if f.default is attrs.NOTHING]
+    required = [field.name for field in fields if field.default is attrs.NOTHING]
+    return {field.name: hints[field.name] for field in fields}, required
 
 
 def options_of(hint: Any) -> tuple[Any, ...]:
@@ -192,5 +193,8 @@ def choices_of(hint: Any) -> Mapping[str, Any]:
     if get_origin(hint) is Literal:
         return {str(choice).lower(): choice for choice in get_args(hint)}
     if issubclass(hint, enum.Enum):
-        return {(m.value if isinstance(m.value, str) else m.name).lower(): m for m in hint}
+        return {
+            (member.value if isinstance(member.value, str) else member.name).lower(): member
+            for member in hint
+        }
     return _BOOLEANS

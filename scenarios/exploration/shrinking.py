@@ -63,8 +63,8 @@ class Shrinker:
         # An empty program would break any lower bound, so with no control such a figure must stay as it is.
         pairs = zip(first.scenario.expectations, first.outcome.broken, strict=True)
         self._figure_stays = not self._control and any(
-            broken and not e.path.startswith(_OF_DIAGNOSIS) and not _is_ceiling(e.wanted)
-            for e, broken in pairs
+            broken and not expectation.path.startswith(_OF_DIAGNOSIS) and not _is_ceiling(expectation.wanted)
+            for expectation, broken in pairs
         )
 
     @property

@@ -33,12 +33,13 @@ def stream_graph(model: Model) -> str:
 
 
 def _stream(nodes: Sequence[Node], stream: int, positions: list[int], colour: str) -> Iterator[str]:
-    ordinary = [k for k in positions if nodes[k].type not in SIGNAL_TYPES]
+    ordinary = [position for position in positions if nodes[position].type not in SIGNAL_TYPES]
     rows = [
         f"<b>Stream{stream}</b>",
         f"{len(positions)}({len(ordinary)}+{len(positions) - len(ordinary)})nodes",
     ]
-    if label := next((nodes[k].stream_label for k in positions if nodes[k].stream_label), ""):
+    labels = (nodes[position].stream_label for position in positions)
+    if label := next(filter(None, labels), ""):
         text = html.escape(label.translate(_VISIBLE)).replace("\\", "\\\\")
         rows.append(f"<i>Label:{text}</i>")
     table = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
@@ -48,13 +49,13 @@ def _stream(nodes: Sequence[Node], stream: int, positions: list[int], colour: st
         yield 'node[fontcolor="blue"];'
     yield f'Stream{stream}[label=<<table border="0">{table}</table>>];'
     yield f'End{stream}[shape="point"{colour}];'
-    for k in ordinary:
-        node = nodes[k]
+    for position in ordinary:
+        node = nodes[position]
         lines = [node.name, f"(id:{node.id})"]
         if node.active_streams is not None:
             lines.append(f"(active streams:{','.join(map(str, node.active_streams))})")
-        yield f"S{stream}N{k}[label={_quote(*lines)}];"
-    chain = [f"Stream{stream}", *(f"S{stream}N{k}" for k in ordinary), f"End{stream}"]
+        yield f"S{stream}N{position}[label={_quote(*lines)}];"
+    chain = [f"Stream{stream}", *(f"S{stream}N{position}" for position in ordinary), f"End{stream}"]
     for start in range(0, len(chain) - 1, _EDGES_PER_LINE):
         yield "->".join(chain[start : start + _EDGES_PER_LINE + 1]) + ";"
     yield "}"
@@ -62,11 +63,15 @@ def _stream(nodes: Sequence[Node], stream: int, positions: list[int], colour: st
 
 def _events(nodes: Sequence[Node], streams: list[list[int]]) -> Iterator[str]:
     """A record belongs to the ordinary node before it, and a wait to the one after it."""
-    signals = [k for k, node in enumerate(nodes) if node.type in SIGNAL_TYPES]
-    tasks = [as_task(nodes[k]) for k in signals]
-    before = {k: name for positions in streams for k, name in _nearest_ordinary(nodes, positions)}
-    after = {k: name for positions in streams for k, name in _nearest_ordinary(nodes, positions[::-1])}
-    for record, wait in sorted((r, w) for w, r in pair_events(tasks).items() if r is not None):
+    signals = [position for position, node in enumerate(nodes) if node.type in SIGNAL_TYPES]
+    tasks = [as_task(nodes[position]) for position in signals]
+    before: dict[int, str] = {}
+    after: dict[int, str] = {}
+    for positions in streams:
+        before.update(_nearest_ordinary(nodes, positions))
+        after.update(_nearest_ordinary(nodes, positions[::-1]))
+    pairs = [(record, wait) for wait, record in pair_events(tasks).items() if record is not None]
+    for record, wait in sorted(pairs):
         if signals[record] in before and signals[wait] in after:
             label = f"{'Event' if tasks[wait].type == TaskType.EVENT_WAIT else 'Notify'}{tasks[wait].event}"
             yield f'{before[signals[record]]}->{after[signals[wait]]}[label="{label}",arrowhead="normal"];'
@@ -74,22 +79,22 @@ def _events(nodes: Sequence[Node], streams: list[list[int]]) -> Iterator[str]:
 
 def _nearest_ordinary(nodes: Sequence[Node], positions: list[int]) -> Iterator[tuple[int, str]]:
     last = None
-    for k in positions:
-        if nodes[k].type not in SIGNAL_TYPES:
-            last = k
+    for position in positions:
+        if nodes[position].type not in SIGNAL_TYPES:
+            last = position
         elif last is not None:
-            yield k, f"S{nodes[last].stream}N{last}"
+            yield position, f"S{nodes[last].stream}N{last}"
 
 
 def _activations(nodes: Sequence[Node]) -> Iterator[str]:
-    for k, node in enumerate(nodes):
+    for position, node in enumerate(nodes):
         if node.active_streams is not None and node.stream >= 0:
             colour = _BLUE if node.type == "StreamSwitch" else ""
-            yield f"AN{k}[label={_quote(f'{node.name}(id: {node.id},stream: {node.stream})')}];"
+            yield f"AN{position}[label={_quote(f'{node.name}(id: {node.id},stream: {node.stream})')}];"
             for stream in node.active_streams:
                 if stream >= 0:
                     yield f'AS{stream}[label="Stream{stream}"];'
-                    yield f'AN{k}->AS{stream}[label="active",arrowhead="normal"{colour}];'
+                    yield f'AN{position}->AS{stream}[label="active",arrowhead="normal"{colour}];'
 
 
 def _quote(*lines: str) -> str:

@@ -126,7 +126,9 @@ class AscendTimeline:
                             where, found, work, self._streams[ascend.collective_stream(work), device]
                         )
                 else:
-                    covered |= {(device, str(s.plane_stream), s.times[0]) for s in slices if s.times}
+                    covered |= {
+                        (device, str(found.plane_stream), found.times[0]) for found in slices if found.times
+                    }
         for where, slices in self._slices.items():
             # A file that was cut off may have lost the names of its processes.
             if self._process_names.get(where[0], slices[0].task_type and _HARDWARE) == _HARDWARE:

@@ -143,7 +143,8 @@ class Kineto:
         timeline.world = rank_number(job.get("world_size")) or None
         timeline.host = text_of(header.get("host_name"))
         timeline.models = {
-            whole(d.get("id")): text_of(d.get("name")) for d in _mappings(header, "deviceProperties")
+            whole(device.get("id")): text_of(device.get("name"))
+            for device in _mappings(header, "deviceProperties")
         }
         origin = _mapping(header, "headtail")
         if origin.get("verdict") in ("hang", "mismatch") or origin.get("complete") is False:
