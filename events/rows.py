@@ -37,11 +37,8 @@ class RowEncoder:
         self._new_names: list[object] = []
         self._name_count = 0
         self._kind_numbers: LazyTable[type, int] = LazyTable(self._define_kind)
-        self.name_numbers: LazyTable[Any, LazyTable[Any, int]] = (
-            LazyTable(  # by a field's type, then its value
-                lambda _: LazyTable(self._define_name)
-            )
-        )
+        # By a field's type, then by its value.
+        self.name_numbers = LazyTable[Any, LazyTable[Any, int]](lambda _: LazyTable(self._define_name))
         self.row_of: LazyTable[type, Callable[[Any], Row]] = LazyTable(self._converter)
 
     def rows(self, messages: Iterable[Message]) -> list[Row]:

@@ -2,15 +2,14 @@
 
 import importlib
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 
-from headtail.events.errors import InputError
+from headtail.events.errors import InputError, unreadable
 from headtail.replay.readers import FORMATS
-from headtail.replay.readers.inputs import InputFile, Part, ReadOptions
+from headtail.replay.readers.inputs import InputFile, Part, ReadOptions, natural_order
 
 STANDARD_INPUT = "-"
 
@@ -46,12 +45,11 @@ def files_of(source: os.PathLike[str] | str) -> Iterator[InputFile]:
         if source == STANDARD_INPUT:
             yield InputFile(Path("standard input"), content=sys.stdin.buffer.read())
         elif path.is_dir():
-            yield from (InputFile(found, named=False) for found in sorted(_walk(path), key=_natural_order))
+            yield from (InputFile(found, named=False) for found in sorted(_walk(path), key=natural_order))
         else:
             yield InputFile(path, content=None if path.is_file() else path.read_bytes())
     except OSError as error:
-        cause = f"cannot be read: {error.strerror}"
-        raise InputError(cause, "Check the path and its rights", error.filename or path) from error
+        raise unreadable(error, error.filename or path) from error
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -67,11 +65,6 @@ def _walk(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         yield from (path for path in paths if path.is_file())
-
-
-def _natural_order(path: Path) -> list[str]:
-    """rank_2 before rank_10."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(24), name) for name in path.parts]
 
 
 def _nothing_to_read(path: Path) -> InputError:

@@ -120,10 +120,12 @@ def _streams(devices: list[DeviceSummary], most: int) -> list[str]:
     for stream in (stream for device in devices for stream in device.streams):
         figures = (stream.launched, stream.head, stream.tail, stream.busy_ns)
         totals[stream.name] = [a + b for a, b in zip(totals[stream.name], figures, strict=True)]
-    if len(totals) < 2:
+    timed = any(device.device_events for device in devices)
+    if timed and len(totals) < 2:  # the table of devices has said it all
         return []
     busiest = sorted(totals.items(), key=lambda entry: -entry[1][3])
     rows = (
-        (name, *(f"{count:,}" for count in figures[:3]), format_time(figures[3])) for name, figures in busiest
+        (name, *(f"{count:,}" for count in figures[:3]), format_time(figures[3]) if timed else "?")
+        for name, figures in busiest
     )
     return table(("Streams", "launched", "head", "tail", "busy"), rows, most=most)

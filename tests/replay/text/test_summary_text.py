@@ -1,5 +1,6 @@
 from service_runs import run_text
 
+from headtail.commands.demo import SAMPLES
 from headtail.replay.text.summary import summary_lines
 
 
@@ -24,3 +25,13 @@ def test_the_tables_of_tiling_and_graphs_keep_to_the_limit_of_rows():
     loads = ", ".join(f"{{load: g{n}, ranks: [{n}-4]}}" for n in range(5))
     summary = run_text(f"ranks: 5\ntilings: {{t: {{}}}}\ngraphs: {{{graphs}}}\nprogram: [{loads}]").summary
     assert sum("… and 3 more" in line for line in summary_lines(summary, 2)) == 2
+
+
+def test_dumps_show_their_counts_though_they_have_no_device_times(cli):
+    assert cli("replay", SAMPLES / "nccl_hang").out.splitlines()[-1].split() == [
+        "comm",
+        "75",
+        "70",
+        "70",
+        "?",
+    ]
