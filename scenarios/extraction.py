@@ -119,6 +119,8 @@ def _stalled_program(
     gatherings = [node for node in (*nodes, *graph.edges) if isinstance(node, Gathering)]
     also = culprits if finding.inferred else ()
     calls = [call for gathering in dict.fromkeys(gatherings) for call in _calls(gathering, graph.facts, also)]
+    if not culprits:  # one collective will do, and half of a transfer would blame its other end
+        calls = [call for call in calls if call.work.peer is None]
     everyone = tuple(range(writer.size))
     steps = writer.steps(calls or [_Call(rank, _any_work(), everyone) for rank in everyone])
     for step in steps:  # like groups that were not waiting may as well take part

@@ -27,13 +27,7 @@ def tell_ends(ends: list[End], graph: WaitGraph) -> tuple[Cause | None, str]:
     waiting = reachable(graph.waiters, [first])
     gathering = next((node for node in waiting if isinstance(node, Gathering)), None)
     if gathering and gathering in waiting[: 2 + len(graph.waiters[facts.ranks[first.rank]])]:
-        what = _missed(gathering, first.rank, facts)
-        if first.cause is Cause.NO_RECORD:
-            return (
-                first.cause,
-                f"{subject(ranks, 'left no record, and is', 'left no record, and are')} awaited for {what}",
-            )
-        return first.cause, f"{subject(ranks, 'never launched')} {what}"
+        return first.cause, _tell_absence(first, ranks, gathering, graph)
     if len(ranks_of(waiting)) > 1:
         return first.cause, subject(
             ranks, "did not answer its peers over the network", "did not answer their peers over the network"
@@ -44,6 +38,18 @@ def tell_ends(ends: list[End], graph: WaitGraph) -> tuple[Cause | None, str]:
     return None, subject(
         ranks, f"never returned from {host.open_spans[-1]}" if host.open_spans else "never finished"
     )
+
+
+def _tell_absence(first: End, ranks: list[int], gathering: Gathering, graph: WaitGraph) -> str:
+    """Other culprits may be absent from other ops."""
+    here = {first.rank} | ranks_of(graph.edges[gathering]).intersection(ranks)
+    what = _missed(gathering, first.rank, graph.facts)
+    if first.cause is Cause.NO_RECORD:
+        told = f"{subject([*here], 'left no record, and is', 'left no record, and are')} awaited for {what}"
+    else:
+        told = f"{subject([*here], 'never launched')} {what}"
+    others = set(ranks) - here
+    return f"{told}, and {name_ranks(others)} missed another op" if others else told
 
 
 def _missed(gathering: Gathering, rank: int, facts: Facts) -> str:

@@ -36,7 +36,7 @@ def disagreement(facts: Facts) -> Finding | None:
             actor.meetings[seq]: some for seq, some in told.get(group, {}).items() if seq in actor.meetings
         }
         for meeting in (*(first[:1] if first else ()), *added):
-            works = _with_told(meeting, added[meeting]) if meeting in added else meeting.works
+            works = _with_told(meeting, group, added[meeting]) if meeting in added else meeting.works
             in_time = {rank: work for rank, work in works.items() if not facts.ranks[rank].late}
             if in_time and (differ := agreement.disagreement(in_time, size)):
                 found.append((group, meeting, differ))
@@ -57,7 +57,7 @@ def _told_by_text_alone(facts: Facts) -> dict[GroupId, dict[int, dict[int, Work]
     return told
 
 
-def _with_told(meeting: Meeting, told: Mapping[int, Work]) -> dict[int, Work]:
+def _with_told(meeting: Meeting, group: GroupId, told: Mapping[int, Work]) -> dict[int, Work]:
     """Text gives a barrier as an all-reduce of one element, and counts the first tensor only."""
     dumped = meeting.works.values()
     has_barrier = any(work.call == "barrier" for work in dumped)
@@ -66,7 +66,7 @@ def _with_told(meeting: Meeting, told: Mapping[int, Work]) -> dict[int, Work]:
     for rank, work in told.items():
         is_barrier = has_barrier and work.call == "all_reduce" and work.inputs in ((), ((1,),))
         call, inputs = "barrier" if is_barrier else work.call, work.inputs if comparable else ()
-        works.setdefault(rank, attrs.evolve(work, call=call, inputs=inputs, outputs=()))
+        works.setdefault(rank, attrs.evolve(work, group=group, call=call, inputs=inputs, outputs=()))
     return works
 
 

@@ -7,7 +7,6 @@ import io
 import lzma
 import mmap
 import re
-import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -102,12 +101,21 @@ class InputFile:
         """All the bytes, without holding them in memory. The map closes when its last view is dropped."""
         with self.open(limit_bytes) as file, contextlib.ExitStack() as stack:
             if self.packed or self.content is not None:
-                source, file = file, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(source, file, 1 << 20)
+                file = self._copy(file, stack.enter_context(tempfile.TemporaryFile(buffering=0)))
             size = file.seek(0, io.SEEK_END)
             if size > limit_bytes:
                 raise InputError(f"is over the limit of {limit_bytes >> 30} GiB", _RECORD_LESS, self.path)
             yield mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+
+    def _copy(self, source: IO[bytes], target: IO[bytes]) -> IO[bytes]:
+        while block := source.read(1 << 20):
+            try:
+                while block:
+                    block = block[target.write(block) :]
+            except OSError as error:
+                cause = f"cannot be unpacked into {tempfile.gettempdir()}: {error.strerror}"
+                raise InputError(cause, "Make room there, or set TMPDIR", self.path) from error
+        return target
 
 
 class _Unpacking(io.RawIOBase):

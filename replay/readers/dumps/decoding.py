@@ -72,8 +72,7 @@ def decode(content: bytes) -> Dump:
         raise InputError(f"this is no flight-recorder dump: {error}", _DAMAGED) from error
 
 
-def members_of(config: GroupConfig | tuple[int, ...]) -> tuple[int, ...]:
-    ranks = config.ranks if isinstance(config, GroupConfig) else config
+def members_of(ranks: str | tuple[int, ...]) -> tuple[int, ...]:
     try:
         return msgspec.json.decode(ranks or "[]", type=Ranks) if isinstance(ranks, str) else ranks
     except msgspec.DecodeError as error:

@@ -29,8 +29,8 @@ _CUT = "its dump is cut off, and its entries are lost"
 def dump_messages(dump: Dump, rank: int, host: str) -> list[Message]:
     lane = Lane(rank, 0, "comm", Clock.POLLED)
     works = Works(dump, rank)
-    if (world := works.default_group()) and world.members and rank > max(world.members):
-        cause = f"its name says rank {rank}, but its job has {len(world.members)} ranks"
+    if (world := works.default_group()) and world.members and works.world and rank >= works.world:
+        cause = f"its name says rank {rank}, but its job has {works.world} ranks"
         raise InputError(cause, "End its name with the rank, as in nccl_trace_rank_3")
     batches = merge_batches(without_stale_members(dump))
     entries = [entry for entry, _ in batches]

@@ -1,5 +1,6 @@
 """What a dump's entry says of its op: the group, the call and its arguments."""
 
+import functools
 import re
 from collections import Counter
 
@@ -24,13 +25,12 @@ class Works:
         self.world: int | None = None
         same_members: Counter[tuple[int, ...]] = Counter()
         for key, config in dump.pg_config.items():
-            members = members_of(config)
-            self.world = max(self.world or 0, max(members, default=-1) + 1) or None
             if isinstance(config, GroupConfig):
-                self._groups[key] = GroupId(str(key), members, _label(config.desc))
+                self._groups[key], extent = _listed(str(key), config.ranks, config.desc)
             else:  # format 1 has only this process's own number for the group
-                self._groups[key] = GroupId(str(same_members[members] + (key != 0)), members)
-                same_members[members] += key != 0
+                self._groups[key], extent = _listed(str(same_members[config] + (key != 0)), config, "")
+                same_members[config] += key != 0
+            self.world = max(self.world or 0, extent) or None
 
     def work_of(self, entry: Entry) -> Work:
         """Without its source line, which is costly to find and is wanted for few entries."""
@@ -84,6 +84,13 @@ class Works:
             next(filter(None, map(dtype_of, (*entry.input_dtypes, *entry.output_dtypes))), "") if call else ""
         )
         return Work(call or op or "collective", WorkKind.COMM, group, call, peer, inputs, outputs, dtype)
+
+
+@functools.lru_cache(maxsize=64)  # every dump lists all ranks of the job
+def _listed(name: str, ranks: str | tuple[int, ...], description: str) -> tuple[GroupId, int]:
+    """The group, and the least size of a job that has it."""
+    members = members_of(ranks)
+    return GroupId(name, members, _label(description)), max(members, default=-1) + 1
 
 
 def _label(description: str) -> str:

@@ -3,7 +3,7 @@ import os
 import pickle
 
 import pytest
-from playing import answer
+from playing import answer, play
 from recorder_dumps import job, save
 
 import headtail
@@ -298,7 +298,9 @@ def test_a_rank_known_only_from_text_is_compared_with_the_dumps(
         f"SeqNum=1, OpType={op_type}, NumelIn={told_count}, NumelOut={told_count}, Timeout(ms)=600000) ran for "
         "600041 milliseconds before timing out."
     )
-    assert answer(headtail.load(tmp_path)) == expected
+    run = headtail.load(tmp_path)
+    assert answer(run) == expected
+    assert answer(play(extract(run)))[:2] == expected[:2]
 
 
 def test_the_scenario_of_a_large_job_with_unlabelled_groups_is_short(tmp_path):
@@ -317,3 +319,13 @@ def test_a_name_that_ends_in_another_number_than_the_rank_is_refused(tmp_path):
     (tmp_path / "nccl_trace_rank_1").rename(tmp_path / "nccl_trace_rank_1.48213")
     with pytest.raises(InputError, match="says rank 48213, but its job has 4 ranks"):
         headtail.load(tmp_path)
+
+
+def test_the_headline_puts_no_culprit_in_a_group_that_it_is_not_in(tmp_path):
+    recorders = job(4, tp0=[0, 1], tp1=[2, 3])
+    for r in recorders[::2]:
+        r.launch("all_reduce", f"tp{r.rank // 2}", **OPEN)
+    headline = headtail.load(save(tmp_path, recorders)).diagnosis.headline
+    assert headline.startswith(
+        "Rank 1 never launched all_reduce #1 in tp [0, 1], and rank 3 missed another op"
+    )
