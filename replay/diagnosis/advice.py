@@ -28,6 +28,8 @@ def advice(facts: Facts, finding: Finding) -> Iterator[str]:
         yield _about_culprits(facts, finding, finding.cause).format(who=name_ranks(finding.culprits))
     elif finding.verdict is Verdict.MISMATCH:
         yield "Compare the arguments of that call on each side: the record cannot say which is the intended one"
+    elif idle := [rank.rank for rank in facts.ranks.values() if rank.hides_transfers and not rank.ops]:
+        yield f"Run `py-spy dump` on {name_ranks(idle)}: a rank that stands in a send or a receive is a victim"
     elif not all(facts.ranks[rank].ended(Ending.FINISHED) for rank in facts.recorded):
         yield from _to_collect(facts)
 

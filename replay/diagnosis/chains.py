@@ -31,6 +31,11 @@ def ends_and_cycles(graph: WaitGraph) -> Finding | None:
     ]
     ends = [end for end in ends if end.cause is Cause.LINK] or ends
     suspected, ends = ends, _supported(ends, graph)
+    if len(ends) > 1 and (hidden := [end for end in ends if graph.facts.ranks[end.rank].hides_transfers]):
+        ends = [end for end in ends if end not in hidden]
+        if not ends:
+            doubt = "but gloo records no send or receive, so some of them may only be waiting in one"
+            return Finding(Verdict.HANG, f"{tell_ends(hidden, graph)[1]}, {doubt}")
     # A cycle that also waits for one of those ends may be no more than the order in which its ops were queued.
     explained = set(reachable(graph.waiters, suspected))
     cycles = [

@@ -67,6 +67,7 @@ class RankFacts:
     broke_off: bool = False
     late: bool = False  # it launched an op only when its peers had given up
     unsure: bool = False  # its last op may have timed out, waiting for a rank that left nothing
+    hides_transfers: bool = False  # it sends and receives, and its record does not show when
     host: str = ""
     reports: list[Report] = attrs.Factory(list)
     alive_ns: int = 0  # when its live log was last heard of
@@ -250,6 +251,10 @@ class Facts:
         facts.ops += ops
         if stream.last_done:
             facts.last_source_line = stream.last_done.work.source
+            facts.hides_transfers = stream.last_done.doubtful and any(
+                counted.launched > facts.launched.get((counted.group, None), counted.launched)
+                for counted in facts.said(ProgressReported)
+            )
 
     def _reopen_last_calls(self, streams: list[Stream]) -> None:
         """gloo records a call that timed out as finished, so only the other members show which it was."""

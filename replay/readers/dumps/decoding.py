@@ -24,6 +24,7 @@ class Entry(msgspec.Struct, gc=False):
     collective_seq_id: Number | None = None
     seq_id: Number = 0  # before format 2, for collectives and transfers together
     p2p_seq_id: Number = 0
+    op_id: Number = 0
     is_p2p: bool = False
     input_sizes: tuple[Shape, ...] = ()
     output_sizes: tuple[Shape, ...] = ()

@@ -58,6 +58,7 @@ def dump_messages(dump: Dump, rank: int, host: str) -> list[Message]:
         messages.append(OpLaunched(at_ns, lane, op, work, seq, batch))
         if entry.state == "started":
             messages.append(OpHead(entry.time_discovered_started_ns or None, lane, op, work))
+    messages += _of_unrecorded_transfers(entries, described, lane)
     messages += _of_lost_entries(dump, entries, works, lane)
     messages.append(
         RecordEnded(max(times_ns, default=None), lane, Ending.CUT if dump.cut else Ending.SNAPSHOT)
@@ -95,6 +96,14 @@ def _numbers(entries: list[Entry], works: list[Work], whole: bool) -> list[int |
             seqs.append(seq - drift[work.group])
         latest[work.group] = seq
     return [None if drift[work.group] and not whole else seq for work, seq in zip(works, seqs, strict=True)]
+
+
+def _of_unrecorded_transfers(entries: list[Entry], works: list[Work], lane: Lane) -> Iterator[Message]:
+    """gloo's sends and receives leave no entry, and show only in a count of ops above that of collectives."""
+    if entries and entries[-1].profiling_name.startswith("gloo:"):
+        for group, last in {work.group: entry for work, entry in zip(works, entries, strict=True)}.items():
+            if group and last.op_id > (last.collective_seq_id or 0):
+                yield ProgressReported(None, lane, group, last.op_id, last.op_id)
 
 
 def _of_lost_entries(dump: Dump, entries: list[Entry], works: Works, lane: Lane) -> Iterator[Message]:

@@ -329,3 +329,14 @@ def test_the_headline_puts_no_culprit_in_a_group_that_it_is_not_in(tmp_path):
     assert headline.startswith(
         "Rank 1 never launched all_reduce #1 in tp [0, 1], and rank 3 missed another op"
     )
+
+
+@pytest.mark.parametrize(("absent", "culprits"), [([2], [2]), ([2, 3], [])])
+def test_a_gloo_rank_that_may_wait_in_a_receive_is_blamed_only_if_it_alone_is_absent(
+    absent, culprits, tmp_path
+):
+    recorders = [r.launch("all_reduce", op_id=3) for r in job(4, "gloo")]
+    for r in recorders:
+        if r.rank not in absent:
+            r.launch("all_reduce", op_id=6, **OPEN)
+    assert judged(tmp_path, recorders)[:2] == ("hang", culprits)
