@@ -92,4 +92,5 @@ def program() -> None:
     try:
         main()
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         gc.freeze()

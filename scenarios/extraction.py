@@ -25,7 +25,7 @@ from headtail.replay.run import Run
 from headtail.scenarios.launcher import failures_of, simulate
 from headtail.scenarios.layout import WORLD, GroupSpec, Layout
 from headtail.scenarios.scenario import parse_scenario
-from headtail.scenarios.writing import scenario_text
+from headtail.scenarios.writing import folded, scenario_text
 
 Plain = dict[str, Any]
 
@@ -132,7 +132,10 @@ def _stalled_program(
         writer.set_timeout(steps[0].get("group", WORLD), "10min")
         return [steps[0] | {"time": "1h"}], []
     kind, name = ("kernel", "earlier_kernel") if finding.cause is Cause.STUCK else ("host", "host_work")
-    fault = {"crash" if finding.cause is Cause.NO_RECORD else "stall": name, "ranks": _ranges(culprits)}
+    fault = {
+        "crash" if finding.cause is Cause.NO_RECORD else "stall": name,
+        "ranks": folded(sorted(culprits)),
+    }
     return [{kind: name, "time": "1ms"}, *steps], [fault]
 
 
@@ -170,7 +173,7 @@ class _Writer:
                 call.rank
             )
         return [
-            step | ({"ranks": _ranges(ranks)} if len(ranks) < self.size else {})
+            step | ({"ranks": folded(sorted(ranks))} if len(ranks) < self.size else {})
             for step, ranks in steps.values()
         ]
 
@@ -229,20 +232,10 @@ class _Writer:
             self._layouts[name] = layout
             self._taken.add((name, members))
         else:
-            self.groups[name] = _ranges(members) if list(members) == sorted(members) else list(members)
+            self.groups[name] = folded(members) if list(members) == sorted(members) else list(members)
         return name
 
 
 def _holds(layout: Layout, name: str, members: tuple[int, ...]) -> bool:
     group = layout.group(name, members[0])
     return group is not None and group.members == members
-
-
-def _ranges(ranks: Iterable[int]) -> list[int | str]:
-    runs: list[list[int]] = []
-    for rank in sorted(ranks):
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    return [item for a, b in runs for item in ([f"{a}-{b}"] if b > a + 1 else range(a, b + 1))]

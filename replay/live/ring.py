@@ -11,8 +11,9 @@ from headtail.actors.live import tape
 from headtail.events.messages import OpLaunched, Remark
 from headtail.events.values import Clock, Lane, Work
 from headtail.replay.live.ops import Ops
+from headtail.replay.readers.dumps.batches import merge_batches
 from headtail.replay.readers.dumps.decoding import Dump, Entry
-from headtail.replay.readers.dumps.translation import has_finished, merge_batches
+from headtail.replay.readers.dumps.translation import has_finished
 from headtail.replay.readers.dumps.works import Works
 
 INTERVAL_NS = 700 * 10**6  # each look costs the whole ring, however little of it is new

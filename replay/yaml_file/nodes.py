@@ -42,6 +42,9 @@ def compose(text: str) -> yaml.Node:
         node: yaml.Node | None = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and may meet its own limit first
+            cause = f"nesting is over the limit of {MAX_DEPTH} levels"
+            raise InputError(cause, "Flatten it", place=f"line {line}") from error
         begun = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
         remedy = "Indent with spaces, close every bracket, and quote text that holds ':', '#', '*' or '['"
         raise InputError(

@@ -66,7 +66,7 @@ def test_a_bundled_scenario_meets_its_expectations_and_replays(name, cli, tmp_pa
         ("ranks: 99999999\nprogram: []", 1, "over the limit"),
         ("ranks: 9\nprogram: [{repeat: 999999999999, steps: [{sync: all}]}]", 2, "over the limit"),
         ("ranks: 1\nprogram: &p [{repeat: 2, steps: *p}]", 2, "stands inside what it names"),
-        ("a: " + "[" * 100_000, 1, "nesting"),
+        ("a: " + "[" * 100_000, 1, "nesting is over the limit"),
         (
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
             19,

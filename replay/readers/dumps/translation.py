@@ -21,8 +21,6 @@ from headtail.replay.readers.dumps.batches import merge_batches, without_stale_m
 from headtail.replay.readers.dumps.decoding import Dump, Entry
 from headtail.replay.readers.dumps.works import Works
 
-__all__ = ["dump_messages", "has_finished", "merge_batches"]
-
 _CUT = "its dump is cut off, and its entries are lost"
 
 

@@ -139,9 +139,8 @@ class _Speaker:
             first = waits.setdefault(self._roster.group_name(task), task)
             if first.fields.get("tag") == task.fields.get("tag"):
                 first.fields = task.fields | first.fields
-                if (
-                    task.fields.get("remote", "local") not in _LOCAL
-                ):  # the other streams only wait for this one
+                # The rank's other streams only wait for the one that waits for a peer.
+                if task.fields.get("remote", "local") not in _LOCAL:
                     first.fields["remote"] = task.fields["remote"]
         lane = Lane(self._rank, 0, TEXT_STREAM, Clock.POLLED)
         for op, (group, task) in enumerate(waits.items(), start=1 << 32):  # clear of the watchdog's numbers

@@ -21,9 +21,7 @@ _MESSAGE_START = re.compile(r"(?<!\]:)(?=\[rank\d{1,7}\]:)")
 @attrs.define(weakref_slot=False)
 class Line:
     text: str
-    rank: (
-        int | None
-    )  # of its last `[rankN]:` prefix; an earlier one is the launcher's, and counts per machine
+    rank: int | None  # of its last `[rankN]:`; an earlier one is the launcher's, counted per machine
     path: Path
     number: int
 
