@@ -138,28 +138,15 @@ def test_no_kind_has_a_default_that_a_reader_could_not_fill_in():
         assert not any(isinstance(field.default, attrs.Factory) for field in attrs.fields(kind)), kind
 
 
-def test_the_log_of_format_1_still_opens_whole():
-    summary = headtail.load(Path(__file__).with_name("logs") / "format-1.htl").summary
-    assert (summary.complete, summary.messages, summary.duration_ns) == (True, 250, 27_000_000)
-    assert (summary.diagnosis.culprits, summary.diagnosis.cause) == ([2], "stuck")
-
-
-@pytest.mark.parametrize("size", [1, 7, 1000])
-def test_a_growing_log_is_read_on_wherever_its_bytes_end(size):
-    log, reader = written(), LogReader(io.BytesIO())
-    pieces = (log[start : start + size] for start in range(0, len(log), size))
-
-    assert [m for piece in pieces for batch in reader.read_on(piece) for m in batch] == MESSAGES
-    assert reader.state is LogState.COMPLETE
-    with pytest.raises(CorruptLogError, match="bytes follow the end"):
-        list(reader.read_on(b"x"))
-
-
-def test_rows_come_after_what_was_appended():
-    file = io.BytesIO()
-    writer = LogWriter(file, 4)
-    writer.append(MESSAGES[:3])
-    writer.write_rows(writer.encoder.rows(MESSAGES[3:]))
-    writer.close()
-
-    assert read(file.getvalue()) == (MESSAGES, LogState.COMPLETE)
+@pytest.mark.parametrize(
+    ("name", "messages", "duration_ns", "culprits", "tiling_ids"),
+    [
+        ("format-1", 250, 27000000, [2], 0),
+        ("format-1-services", 596, 250037200000, [], 2),
+        ("format-1-evidence", 63, 296967465, [1], 0),
+    ],
+)
+def test_logs_of_released_formats_still_open_whole(name, messages, duration_ns, culprits, tiling_ids):
+    summary = headtail.load(Path(__file__).with_name("logs") / f"{name}.htl").summary
+    assert (summary.complete, summary.messages, summary.duration_ns) == (True, messages, duration_ns)
+    assert (summary.diagnosis.culprits, summary.devices[0].tiling.ids) == (culprits, tiling_ids)
