@@ -101,6 +101,6 @@ def _from_pickle(content: bytes) -> object:
     except CutOff as cut:
         # The groups and their counters are written before the entries, so a cut-off file often still has them.
         top = None
-        with contextlib.suppress(KeyError, ValueError):
+        with contextlib.suppress(KeyError, ValueError, CutOff):
             top = unpickle(content[: cut.keys["entries"]] + pickle.SETITEMS + pickle.STOP)
         return (top if isinstance(top, dict) else {}) | {"cut": True}

@@ -55,5 +55,7 @@ def _check_opcodes(content: bytes) -> None:
             return
         if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > len(content):
             raise ValueError(f"at offset {harmless.end()}, a memo index is out of range")
+        if opcode.name == "FRAME" and isinstance(argument, int) and argument > len(content):
+            raise CutOff(keys)  # and pickle would allocate the whole frame before it found that out
         if isinstance(argument, str):
             keys.setdefault(argument, harmless.end())

@@ -340,3 +340,16 @@ def test_a_gloo_rank_that_may_wait_in_a_receive_is_blamed_only_if_it_alone_is_ab
         if r.rank not in absent:
             r.launch("all_reduce", op_id=6, **OPEN)
     assert judged(tmp_path, recorders)[:2] == ("hang", culprits)
+
+
+def test_a_frame_longer_than_its_file_is_not_allocated(tmp_path):
+    (tmp_path / "nccl_trace_rank_0").write_bytes(b"\x80\x04\x95" + (1 << 60).to_bytes(8, "little") + b"}.")
+    assert "cut off" in headtail.load(tmp_path).summary.warnings[0]
+
+
+def test_a_cut_dump_of_several_frames_is_reported_as_cut(tmp_path):
+    (recorder,) = job(1)
+    for _ in range(2000):
+        recorder.launch("all_reduce")
+    (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps(recorder.dump(), protocol=4)[:-100])
+    assert not headtail.load(tmp_path).summary.complete
