@@ -150,3 +150,24 @@ def test_logs_of_released_formats_still_open_whole(name, messages, duration_ns, 
     summary = headtail.load(Path(__file__).with_name("logs") / f"{name}.htl").summary
     assert (summary.complete, summary.messages, summary.duration_ns) == (True, messages, duration_ns)
     assert (summary.diagnosis.culprits, summary.devices[0].tiling.ids) == (culprits, tiling_ids)
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_a_growing_log_is_read_on_wherever_its_bytes_end(size):
+    log, reader = written(), LogReader(io.BytesIO())
+    pieces = (log[start : start + size] for start in range(0, len(log), size))
+
+    assert [m for piece in pieces for batch in reader.read_on(piece) for m in batch] == MESSAGES
+    assert reader.state is LogState.COMPLETE
+    with pytest.raises(CorruptLogError, match="bytes follow the end"):
+        list(reader.read_on(b"x"))
+
+
+def test_rows_come_after_what_was_appended():
+    file = io.BytesIO()
+    writer = LogWriter(file, 4)
+    writer.append(MESSAGES[:3])
+    writer.write_rows(writer.encoder.rows(MESSAGES[3:]))
+    writer.close()
+
+    assert read(file.getvalue()) == (MESSAGES, LogState.COMPLETE)
