@@ -65,9 +65,8 @@ def replay(
             runtime.post(batch)
     if runtime.log:
         runtime.log.close()
-        runtime.log, torn = None, recording.torn
-        recording = Recording.of_log(kept.getvalue(), recording.inputs)
-        recording.torn = torn
+        runtime.log = None
+        recording = recording.kept_as(kept.getvalue())
     _refuse_two_runs(runtime, recording)
     return Run(runtime, recording, until_ns)
 

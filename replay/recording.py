@@ -53,7 +53,10 @@ class Recording:
 
     def in_memory(self, progress: Progress | None = None) -> "Recording":
         """The same messages as one log in memory: far quicker to read again than foreign files are."""
-        log = _encode(Part(lambda: self.batches(progress), 0))
+        return self.kept_as(_encode(Part(lambda: self.batches(progress), 0)))
+
+    def kept_as(self, log: bytes) -> "Recording":
+        """`log` holds all that has been read of this one. It is whole even if this was torn, so that is passed on."""
         return attrs.evolve(Recording.of_log(log, self.inputs), torn=self.torn)
 
 

@@ -22,7 +22,7 @@ from headtail.events.messages import OpLaunched
 from headtail.events.values import GroupId, Lane, Work, WorkKind
 from headtail.replay.live.ops import Ops
 from headtail.replay.live.whereabouts import line_of
-from headtail.replay.readers.calls import call_of
+from headtail.replay.readers.calls import call_of, label_of
 
 _OUTPUTS = ("output", "outputs", "output_tensor", "output_tensors", "output_lists")
 _INPUTS = ("input", "inputs", "input_tensor", "input_tensors", "input_list", "tensors")
@@ -190,7 +190,7 @@ def _group_id(process_group: Any, on_cpu: bool) -> GroupId | None:
     if not only_gloo and not (on_cpu and "cpu:gloo" in pairs):
         return None
     name, label = process_group.group_name, process_group.group_desc
-    label = "" if label in ("undefined", "default_pg") else label
+    label = label_of(label)
     # Two backends of one group number their collectives apart.
     return GroupId(name, members, label if only_gloo else f"{label or name} on gloo")
 

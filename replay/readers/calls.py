@@ -87,6 +87,11 @@ def payload_bytes(elements: int | None, dtype: str) -> int | None:
     return elements * each if each and elements is not None and elements < 1 << 58 else None
 
 
+def label_of(description: str | None) -> str:
+    """What the user called a group. PyTorch's own placeholders are no label."""
+    return "" if description is None or description in ("undefined", "default_pg") else description
+
+
 def users_line(frames: Iterable[tuple[str, str, object]]) -> str:
     """The innermost of (function, file, line) that is outside PyTorch and, if any is, outside installed packages."""
     outside = [frame for frame in frames if not _LIBRARY.search(frame[1])]

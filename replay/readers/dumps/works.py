@@ -6,9 +6,10 @@ from collections import Counter
 
 import attrs
 
+from headtail.actors.agreement import TRANSFERS
 from headtail.events.evidence import DEFAULT_GROUP
 from headtail.events.values import GroupId, Work, WorkKind
-from headtail.replay.readers.calls import call_of, dtype_of, users_line
+from headtail.replay.readers.calls import call_of, dtype_of, label_of, users_line
 from headtail.replay.readers.dumps.decoding import Dump, Entry, GroupConfig, members_of, version_of
 
 _TRANSFER = re.compile(r"(send|recv) \d+(?:->|<-)(\d{1,9})")
@@ -55,7 +56,7 @@ class Works:
     def group_of(self, entry: Entry) -> GroupId:
         if entry.process_group:
             name, description = entry.process_group
-            return self._groups.get(name) or GroupId(name, (), _label(description))
+            return self._groups.get(name) or GroupId(name, (), label_of(description))
         # Another rank's group of the same number may be another group, except for the first.
         alone = GroupId(f"group {entry.pg_id} of rank {self._rank}" if entry.pg_id else DEFAULT_GROUP)
         return self._groups.get(entry.pg_id) or alone
@@ -73,7 +74,7 @@ class Works:
             elif not group.members and group.name == DEFAULT_GROUP:
                 peer = position
         call = call_of(op)
-        if entry.is_p2p and call not in ("send", "recv"):
+        if entry.is_p2p and call not in TRANSFERS:
             call = "send"  # any transfer without a peer is kept apart from the collectives
         inputs, outputs = entry.input_sizes, entry.output_sizes
         if call == "scatter" and backend != "gloo":  # what each member gets is recorded as its input
@@ -90,11 +91,7 @@ class Works:
 def _listed(name: str, ranks: str | tuple[int, ...], description: str) -> tuple[GroupId, int]:
     """The group, and the least size of a job that has it."""
     members = members_of(ranks)
-    return GroupId(name, members, _label(description)), max(members, default=-1) + 1
-
-
-def _label(description: str) -> str:
-    return "" if description in ("undefined", "default_pg") else description
+    return GroupId(name, members, label_of(description)), max(members, default=-1) + 1
 
 
 def _frames(entry: Entry) -> list[object]:

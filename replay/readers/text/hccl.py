@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from headtail.actors.agreement import is_transfer
 from headtail.events.evidence import (
     TEXT_STREAM,
     ArgumentRejected,
@@ -145,7 +146,7 @@ class _Speaker:
         lane = Lane(self._rank, 0, TEXT_STREAM, Clock.POLLED)
         for op, (group, task) in enumerate(waits.items(), start=1 << 32):  # clear of the watchdog's numbers
             work = self._work(task, group)
-            numbered = "seq" in task.fields and work.call not in ("send", "recv") and group not in unnumbered
+            numbered = "seq" in task.fields and not is_transfer(work) and group not in unnumbered
             yield OpLaunched(None, lane, op, work, int(task.fields["seq"]) if numbered else None)
             yield OpTimedOut(
                 task.at_ns, lane, op, work, _limit_ns(task, timeout_s), self._awaited(task, group)

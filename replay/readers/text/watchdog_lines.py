@@ -12,6 +12,7 @@ import attrs
 
 from headtail.events.units import MAX_RANKS
 from headtail.events.values import GroupId
+from headtail.replay.readers.calls import label_of
 
 _REACH = 1_200  # characters that a message, or the prefix before it, may take
 _TAG = re.compile(r"\[(?:PG(?:ID\d+PGGUID)?(?P<name>[^()\[\]]{1,80}?)(?:\((?P<label>[^\[\]]{0,200})\))?)?Rank(?P<position>\d{1,6})\]")  # fmt: skip
@@ -99,7 +100,7 @@ class WatchdogLines:
             month, day, hour, minute, second = map(int, time.groups())
             self._at_s = (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
         rank = _RANK_BEFORE.search(before)
-        label = "" if tag["label"] in (None, "undefined", "default_pg") else tag["label"]
+        label = label_of(tag["label"])
         group = GroupId(tag["name"], (), label) if tag["name"] else None
         return Speaker(int(rank[1]) if rank else None, int(tag["position"]), group, self._at_s)
 
